@@ -65,6 +65,7 @@ class Gatherer:
         for rollout, reward in zip(members, event.rewards, strict=True):
             rollout.reward = reward
         round.rewards += event.rewards
+        round.scored += len(wave.arrived) + len(wave.stopped)
         for group in wave.arrived:
             group.scored = True
             kept = self._stack.keep(group, wave.view)
@@ -101,12 +102,16 @@ class Gatherer:
             wave=round.waves,
             replicas=len(self._dispatcher.replicas),
             backlog=len(self._backlog),
+            scored=round.scored,
+            kept=len(round.kept),
         )
         plan = self.plan = self._stack.plan(view)
         self._dispatcher.configure(plan.pools, plan.concurrency)
-        batch = view.prompts_per_step
-        groups = self._recall(view, plan)
-        groups += self._fresh(round, view, batch + plan.spare - len(groups))
+        batch = plan.wave_size or view.prompts_per_step
+        view = replace(view, wave_size=batch)
+        launched = batch + self._spare(round, plan)
+        groups = self._recall(view, plan, launched)
+        groups += self._fresh(round, view, launched - len(groups))
         view = replace(view, prompts=tuple(group.prompt for group in groups))
         required = 0
         for place, group in enumerate(groups):
@@ -128,12 +133,22 @@ class Gatherer:
         for each in self.rounds.values():
             self._close_wave(each)
 
-    def _recall(self, view: View, plan: Plan) -> list[Group]:
-        batch, waiting = view.prompts_per_step, len(self._backlog)
+    def _generating(self, besides: Round) -> list[Round]:
+        rounds = self.rounds.values()
+        return [each for each in rounds if each is not besides and each.stage is Stage.GENERATING]
+
+    def _spare(self, round: Round, plan: Plan) -> int:
+        """Spare groups that pass from round to round are launched once, not once for each round."""
+        if not _hands_on(plan):
+            return plan.spare
+        return max(0, plan.spare - sum(each.wave.surplus for each in self._generating(round)))
+
+    def _recall(self, view: View, plan: Plan, launched: int) -> list[Group]:
+        waiting = len(self._backlog)
         if plan.recall is Recall.AT_ONCE:
-            wanted = min(waiting, batch + plan.spare)
+            wanted = min(waiting, launched)
         else:
-            wanted = batch if waiting >= batch else 0
+            wanted = min(view.wave_size, waiting) if waiting >= view.prompts_per_step else 0
         groups = [self._backlog.popleft() for _ in range(wanted)]
         for index, group in enumerate(groups):
             group.recalled = True
@@ -221,12 +236,41 @@ class Gatherer:
         for group in wave.cut_off:
             if wave.plan.resume:
                 group.born = min((r.versions[0] for r in group.rollouts if r.tokens), default=None)
-                self._backlog.append(group)
             else:
                 self._ledger.write_off(group, Fate.RESTARTED, Reason.CUT_OFF)
-                self._backlog.append(_restarted(group))
+        left = self._hand_on(round) if _hands_on(wave.plan) else wave.cut_off
+        self._backlog += left if wave.plan.resume else map(_restarted, left)
         responses = [(g.prompt, r.tokens) for g in wave.arrived for r in g.members]
         self._cluster.send(Score(round.step, tuple(responses)))
+
+    def _hand_on(self, round: Round) -> list[Group]:
+        """Give a wave's cut-off groups to the oldest open round after it. Returns those left.
+
+        In the backlog they would wait for the newest round, for which their tokens are too old.
+        """
+        later = (r for r in self._generating(round) if r.step > round.step and r.wave.wanted > 0)
+        heir, left = next(later, None), []
+        if heir is None:
+            return round.wave.cut_off
+        plan = heir.wave.plan
+        for group in round.wave.cut_off:
+            if young_enough(group, heir.step, plan.max_age):
+                group.step, group.wave, group.recalled = heir.step, heir.waves, True
+                heir.wave.join(group)
+                if plan.overtake and not young_enough(group, heir.step + 1, plan.max_age):
+                    heir.wave.require(group)  # or a long prompt would start over for ever
+                self._dispatcher.submit(group)
+            else:
+                left.append(group)
+        self._cut(heir.wave)
+        for group in round.wave.cut_off:
+            if group.step == heir.step and group.finished:
+                self._review(group)
+        return left
+
+
+def _hands_on(plan: Plan) -> bool:
+    return plan.resume and plan.recall is Recall.AT_ONCE
 
 
 def _restarted(group: Group) -> Group:

@@ -5,7 +5,7 @@ required one among them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from rolloutbench.groups import Group
@@ -38,6 +38,12 @@ class Wave:
     @property
     def groups(self) -> list[Group]:
         return [*self.running, *self.arrived, *self.stopped, *self.cut_off]
+
+    @property
+    def surplus(self) -> int:
+        """The groups that it will cut off, or has."""
+        held = (self.running, self.arrived, self.stopped, self.cut_off)
+        return sum(map(len, held)) - self.view.wave_size
 
     def take_in(self, group: Group, now: float) -> None:
         del self.running[group]
@@ -82,9 +88,18 @@ class Wave:
 
     def trade(self, leaving: Group, joining: Group) -> None:
         del self.running[leaving]
-        self.running[joining] = None
+        self.join(joining)
+
+    def require(self, group: Group) -> None:
+        """Wait for this running group, if the batch still has room for it."""
+        if self.wanted > 0:
+            self.wanted -= 1
+            group.spec = replace(group.spec, required=True)
+
+    def join(self, group: Group) -> None:
+        self.running[group] = None
         for groups in self._may_wait.values():
-            groups.append(joining)
+            groups.append(group)
 
 
 @dataclass(eq=False)
@@ -93,6 +108,7 @@ class Round:
     wave: Wave = field(init=False)
     stage: Stage = Stage.GENERATING
     waves: int = 0
+    scored: int = 0  # groups
     skipped_prompts: int = 0
     kept: list[Group] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)

@@ -45,6 +45,7 @@ class PlanPatch:
     recall: Recall | None = None
     resume: bool | None = None  # recalled groups keep their tokens
     refill: int | None = None  # further waves that a round may launch to fill its batch
+    wave_size: int | None = None  # groups that this wave must bring in; by default a whole batch
     pools: Mapping[str, int] | None = None  # how many replicas each named pool has
     concurrency: int | None = None  # the most requests that a replica is given at a time
     lookahead: int | None = None  # rounds that may be gathered ahead of the learner
@@ -107,6 +108,9 @@ class View:
     backlog: int = 0  # groups in it before this wave recalled any
     asked: int = 0  # prompts that this wave has put to `admit` so far
     prompts: tuple[Prompt, ...] = ()  # of the whole wave, by `Group.place`; empty until admitted
+    scored: int = 0  # groups that the step's earlier waves brought in
+    kept: int = 0  # those of them that will be trained on
+    wave_size: int = 0  # groups that this wave must bring in; 0 until it is planned
 
     def uniform(self, *key: int | str) -> float:
         """A random number from [0, 1) that depends on the run's seed and this key alone."""

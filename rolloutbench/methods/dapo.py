@@ -1,14 +1,17 @@
+import math
 from dataclasses import dataclass
 
 from rolloutbench.groups import Group
-from rolloutbench.methods.base import Count, Method, PlanPatch, View
+from rolloutbench.methods.base import Count, Factor, Method, PlanPatch, View
 from rolloutbench.types import Bottleneck, Family, Guarantee, Lever
 
 
 @dataclass
 class DynamicSampling(Method):
-    """Drop groups whose rewards are all alike, and generate further batches until the step is full.
+    """Drop groups whose rewards are all alike, and generate more until the step is full.
 
+    A top-up is sized as in GRESO: `top_up` times the missing groups, over the share that has been
+    kept so far in the step. It is at least a quarter of a batch, and at most a whole one.
     Departure: at `max_batches` verl stops with an error; here the step trains on the groups that
     it has, and the run says how often that happened.
     """
@@ -21,11 +24,16 @@ class DynamicSampling(Method):
     reads_rewards = True
     activations = 0
 
-    max_batches: Count = 10  # generated for one step
+    max_batches: Count = 10  # waves for one step: the first batch and its top-ups
+    top_up: Factor | None = 1.25  # None tops up with whole batches, as verl does
     correct_at: float | None = None  # for a shaped reward: compare only who reaches this
 
     def plan(self, view: View) -> PlanPatch:
-        return PlanPatch(refill=self.max_batches - 1)
+        batch = size = view.prompts_per_step
+        if self.top_up and view.kept:
+            needed = math.ceil(self.top_up * (batch - view.kept) * view.scored / view.kept)
+            size = min(batch, max(batch // 4, needed))
+        return PlanPatch(refill=self.max_batches - 1, wave_size=size)
 
     def keep(self, group: Group, view: View) -> bool:
         if self.correct_at is None:

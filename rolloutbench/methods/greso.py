@@ -10,8 +10,9 @@ EASY, HARD = "easy", "hard"
 class Greso(Method):
     """Skip, with some probability, a prompt whose last groups were all right or all wrong.
 
-    It saves nothing until prompts recur. Departures: the paper puts it in front of dynamic
-    sampling, which here is `greso+dapo`, and top-ups are whole batches.
+    It saves nothing until prompts recur. The paper puts it in front of dynamic sampling, with
+    top-ups sized to what is missing; that is `greso+dapo`. Departure: the first wave of a step is
+    one batch, not one and a half.
     """
 
     family = Family.PROMPT_FILTERING

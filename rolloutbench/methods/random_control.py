@@ -57,7 +57,7 @@ class RandomControl(Method):
             groups = [group for pool in event.pools.values() for group in pool.complete]
             groups.sort(key=lambda group: group.uniform("control"))
             wave = (view.step, view.wave)
-            owed = discards.stopped.get(wave, 0) - (view.prompts_per_step - len(groups))
+            owed = discards.stopped.get(wave, 0) - (view.wave_size - len(groups))
             self._refused.update(groups[: max(0, owed + discards.filtered.get(wave, 0))])
         elif isinstance(event, GroupScored):
             self._refused.discard(event.group)

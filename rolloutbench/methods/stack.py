@@ -23,6 +23,7 @@ Answer = TypeVar("Answer")
 _MERGED: dict[str, Callable[[list[Any]], Any]] = {
     "spare": max,
     "refill": max,
+    "wave_size": max,
     "spare_samples": max,
     "probes": max,
     "max_age": min,
@@ -37,7 +38,7 @@ _MERGED: dict[str, Callable[[list[Any]], Any]] = {
 _AGREED = {"lookahead", "recall", "resume", "swap", "weight_bits"}
 _LEAST = {
     **dict.fromkeys(["spare", "refill", "lookahead", "max_age", "spare_samples", "probes"], 0),
-    **dict.fromkeys(["concurrency", "size", "check_at", "chunk"], 1),
+    **dict.fromkeys(["concurrency", "wave_size", "size", "check_at", "chunk"], 1),
     "expected_tokens": 0,
 }
 
@@ -50,6 +51,7 @@ class Plan:
     recall: Recall = Recall.AT_ONCE
     resume: bool = False
     refill: int = 0
+    wave_size: int | None = None
     pools: Mapping[str, int] = field(default_factory=dict)
     concurrency: int | None = None
     lookahead: int = 0

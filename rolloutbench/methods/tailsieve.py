@@ -31,8 +31,9 @@ class TailSieve(Method):
     end together; once it rests, another moves m, to uniform routing (m = 0) if that is faster.
 
     Every trained token is on-policy, but the bulk keeps the draws that finished first, so trained
-    lengths can shift. Departures: the paper publishes no controller constants, so these are ours;
-    pass time is a fitted line, not a table; and the first cut-off step is trained on.
+    lengths can shift. Departures: the paper publishes no controller constants, so these are ours,
+    chosen on pilot traces; pass time is a fitted line, not a table; and the first cut-off step is
+    trained on.
     """
 
     family = Family.SCHEDULING
@@ -46,12 +47,12 @@ class TailSieve(Method):
     tail_replicas: Natural | None = None  # the first m; by default half the replicas
     adapt_groups: bool = True
     adapt_replicas: bool = True
-    smoothing: Share = 0.5  # the weight of the past in the pools' rates
+    smoothing: Share = 0.9  # the weight of the past in the pools' rates
     momentum: Share = 0.5
     max_move: Count = 2  # of q, in one step
     min_gain: Share = 0.05  # predicted, for q to move
     margin: Share = 0.05  # predicted, for m to move
-    window: Count = 3  # steps that q must rest, and that a prediction for m rests on
+    window: Count = 10  # steps that q must rest, and that a prediction for m rests on
     draft_shift: Natural = 1  # the tail drafts this much deeper, and the bulk this much shallower
 
     def __post_init__(self) -> None:

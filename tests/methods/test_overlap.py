@@ -93,3 +93,13 @@ def test_quantized_weights_take_few_values_in_each_row_and_leave_the_head_alone(
     assert rounded[name][0, :4].tolist() == [3, 1, -2, 0]
     assert max(len(row.unique()) for row in rounded[name]) <= 7
     assert rounded["lm_head.weight"] is weights["lm_head.weight"]
+
+
+@pytest.mark.parametrize("name", ["areal", "pipeline-rl", "one-step-off"])
+def test_groups_that_april_cuts_off_are_resumed_before_they_grow_too_old(name):
+    # No response is three times as long as another, so none need outlive its bound.
+    lengths = [6 + 5 * prompt % 11 for prompt in range(64)]
+    methods = {name: method(name), "april": method("april")}
+    got = run(methods, lengths, batch=4, steps=24, devices=2, row_s=0.2, optimizer_s=1)
+    assert got.activations["april"] > 24
+    assert got.tokens(reason="too_old") < 0.1 * got.tokens()

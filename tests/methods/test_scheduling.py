@@ -40,10 +40,10 @@ def test_tailsieve_gives_the_tail_deeper_drafts_at_the_same_mean_depth():
 def test_tailsieve_moves_q_until_the_pools_end_together(first):
     # With additive time and like groups, one replica of four should take a quarter of the batch.
     controls = sieve(tail_groups=first, tail_replicas=1, adapt_replicas=False)
-    got = run(controls, [10] * 64, batch=16, steps=20, devices=4, **ADDITIVE)
+    got = run(controls, [10] * 64, batch=16, steps=40, devices=4, **ADDITIVE)
     assert len(got.rows(step=2, pool="tail")) == first
-    assert len(got.rows(step=20, pool="tail")) in (4, 5)
-    assert got.column("groups") == [16] * 20
+    assert len(got.rows(step=40, pool="tail")) in (4, 5)
+    assert got.column("groups") == [16] * 40
 
 
 def test_tailsieve_returns_to_uniform_routing_where_there_is_no_tail_and_drops_no_prompt():
@@ -58,10 +58,10 @@ def test_tailsieve_settles_on_one_tail_replica_for_one_long_group(first):
     # A pass costs 1 + its batch. The long group takes 60 s alone, as do two others on each of the
     # seven remaining replicas; any other split puts 80 s or more on some replica.
     controls = sieve(tail_groups=1, tail_replicas=first, adapt_groups=False)
-    got = run(controls, ([30] + [20] * 13) * 20, batch=14, steps=16, devices=8, row_s=1)
+    got = run(controls, ([30] + [20] * 13) * 44, batch=14, steps=40, devices=8, row_s=1)
     assert got.column("rollout_s")[1] >= 80
     assert got.column("rollout_s")[-2:] == [60, 60]
-    assert {row["replica"] for row in got.rows(step=16, pool="bulk")} == set(range(1, 8))
+    assert {row["replica"] for row in got.rows(step=40, pool="bulk")} == set(range(1, 8))
 
 
 def test_pass_time_is_recovered_from_stretches_of_decoding():

@@ -39,6 +39,14 @@ def test_dapo_adds_up_the_cost_of_its_refills():
     assert got.prompts(fate="trained") == [0, 5]
 
 
+@pytest.mark.parametrize(("top_up", "second"), [(1.25, 4), (None, 8)])
+def test_dapo_tops_up_with_what_is_missing_over_the_share_that_it_kept(top_up, second):
+    # Six of the first eight are kept: 1.25 x 2 / (6 / 8) is 3.3 groups.
+    dapo = method("dapo", top_up=top_up)
+    got = run({"m": dapo}, [5] * 16, batch=8, size=2, reward=lambda p, s: s and p > 1)
+    assert (len(got.prompts(wave=2)), got.column("groups")) == (second, [8])
+
+
 def test_dapo_stops_at_its_cap_with_the_cost_recorded():
     got = run({"dapo": method("dapo", max_batches=3)}, [10], batch=2, size=4, reward=lambda p, s: 0)
     assert [got.column(k) for k in ("waves", "groups", "tokens")] == [[3], [0], [240]]
