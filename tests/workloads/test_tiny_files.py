@@ -51,7 +51,7 @@ def test_answers_are_what_a_twelve_hour_clock_shows(split):
 
 def test_the_script_reproduces_the_committed_data(make, tmp_path):
     make["write_data"](tmp_path)
-    for name in ("train.jsonl", "eval.jsonl"):
+    for name in ("train.jsonl", "train-128.jsonl", "eval.jsonl"):
         assert (tmp_path / name).read_text() == (TINY / name).read_text()
 
 

@@ -66,6 +66,8 @@ def write_data(folder: Path) -> None:
             for problem in problems:
                 answer = advance(problem.start, problem.stride * problem.moves)
                 print(json.dumps({"question": problem.question, "answer": str(answer)}), file=file)
+    rows = (folder / "train.jsonl").read_text().splitlines(keepends=True)
+    (folder / "train-128.jsonl").write_text("".join(rows[:128]), newline="\n")
 
 
 def noisy_solution(problem: Problem, rng: random.Random) -> str:
