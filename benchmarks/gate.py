@@ -1,10 +1,13 @@
 """Tests the gate on real timings: false alarms between equal arms, and a slowdown in one phase.
 
-    python benchmarks/gate.py [--studies N] [--seeds N]
+    python benchmarks/gate.py [--studies N] [--seeds N] [--timing turns|sequential]
 
-It needs a quiet machine. docs/claims.md has its figures.
+The equal arms run beside a process that takes a third of a core for half a minute at a time. Apart
+from that it needs a quiet machine, for about a minute a study. docs/claims.md has its figures.
 """
 
+import multiprocessing
+import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -22,11 +25,12 @@ from rolloutbench.analysis.run import Run
 from rolloutbench.protocol.execution import run_study
 from rolloutbench.protocol.study import Order, plan_study
 from rolloutbench.report.claims import as_text, summarise
+from rolloutbench.run.pool import Silence
 from rolloutbench.run.runner import Job
 from rolloutbench.types import Phase
 
-STEPS, PROMPTS, GROUP = 4, 4, 4
-SLOWDOWN_SEEDS = 6
+STEPS, SLOWDOWN_STEPS, SLOWDOWN_SEEDS = 30, 4, 6
+SPELL_S, PERIOD_S = 30, 0.03  # of the other process: on or off, and one burst with its rest
 DELAY_S = 0.004  # for each response
 
 REWARD = """
@@ -40,37 +44,41 @@ def score(prompt, response, answer):
 """
 
 
-class Switch:
-    """Slows the reward during the runs of one arm, so that both arms have equal settings."""
+class Switch(Silence):
+    """Slows the reward during the runs of the copy, so that both arms have equal settings."""
 
-    def __init__(self, file: Path, arm: str) -> None:
-        self._file, self._arm = file, arm
+    def __init__(self, file: Path) -> None:
+        self._file = file
 
-    def begin(self, job: Job) -> None:
-        if job.arm.name == self._arm:
+    def plan(self, what: str, jobs: list[Job]) -> None:
+        self._next = iter(jobs)
+        self.end(None)
+
+    def end(self, job: Job | None) -> None:
+        self._file.unlink(missing_ok=True)
+        if (job := next(self._next, None)) and job.arm.name == "copy":
             self._file.touch()
 
-    def step(self, step: int) -> None: ...
 
-    def end(self, job: Job) -> None:
-        self._file.unlink(missing_ok=True)
+def disturb() -> None:
+    while True:
+        end = time.monotonic() + SPELL_S
+        while time.monotonic() < end:
+            burst = time.process_time() + PERIOD_S / 3
+            rest = time.monotonic() + PERIOD_S
+            while time.process_time() < burst:
+                pass
+            time.sleep(max(0, rest - time.monotonic()))
+        time.sleep(SPELL_S)
 
 
-def measure(seeds: int, slowed: bool) -> tuple[list[Run], list[Run]]:
-    """The baseline and a copy of it, back to back in shuffled order on one warm cluster."""
+def measure(order: Order, progress: Silence) -> tuple[list[Run], list[Run]]:
+    """The baseline and a copy of it."""
     with TemporaryDirectory() as scratch:
-        switch, reward = Path(scratch, "slow"), Path(scratch, "reward.py")
-        reward.write_text(REWARD.format(switch=str(switch), delay=DELAY_S))
-        settings = {
-            "rollout.prompts_per_step": PROMPTS,
-            "rollout.group_size": GROUP,
-            "train.eval_every": 0,
-            "data.reward": f"{reward}:score",
-        }
-        out = Path(scratch, "study")
-        study = plan_study(Order("baseline", seeds=seeds, steps=STEPS, overrides=settings, out=out))
+        settings = {**order.overrides, "train.eval_every": 0}
+        study = plan_study(replace(order, overrides=settings, out=Path(scratch)))
         study = replace(study, arms=[study.baseline, replace(study.baseline, name="copy")])
-        run_study(study, Switch(switch, "copy" if slowed else ""))
+        run_study(study, progress)
         ours, theirs = (
             [read_run(job.folder) for job in study.jobs() if job.arm is arm] for arm in study.arms
         )
@@ -82,9 +90,17 @@ def step_claim(name: str, at_least: float, ours: list[Run], theirs: list[Run]) -
     return judge(claim, ours, theirs)
 
 
-def false_alarms(studies: int, seeds: int) -> None:
-    ours, theirs = measure(studies * seeds, slowed=False)
-    cuts = [(ours[k : k + seeds], theirs[k : k + seeds]) for k in range(0, len(ours), seeds)]
+def false_alarms(studies: int, seeds: int, timing: str) -> None:
+    other = multiprocessing.get_context("spawn").Process(target=disturb, daemon=True)
+    other.start()
+    cuts = []
+    for first in range(0, studies * seeds, seeds):
+        order = Order("baseline", seeds=seeds, first_seed=first, steps=STEPS, timing=timing)
+        cuts.append(measure(order, Silence()))
+        found = gain(GainName.STEP, *([arm] for arm in cuts[-1]))
+        print(f"  {found.ratio:.3f} ({found.low:.3f} to {found.high:.3f})", flush=True)
+    other.kill()
+    ours, theirs = ([run for arms in cuts for run in arms[side]] for side in (0, 1))
     even = Counter(step_claim("no slower", 1, *arms).verdict for arms in cuts)
     faster = Counter(step_claim("10% faster", 1.1, *arms).verdict for arms in cuts)
     gains = [gain(GainName.STEP, [a], [b]) for a, b in cuts]
@@ -94,13 +110,26 @@ def false_alarms(studies: int, seeds: int) -> None:
     print(f"  mean run: {fmean(run.train_seconds for run in ours):.2f} s; unreliable: {unreliable}")
     print(f"  log ratio of a pair: mean {fmean(logs):+.4f}, standard deviation {stdev(logs):.4f}")
     print(f"  95% intervals that exclude 1: {sum(g.above(1) or g.below(1) for g in gains)}")
+    reach = [np.sqrt(g.high / g.low) - 1 for g in gains]
+    within = sum(g.above(1 / 1.06) and g.below(1.06) for g in gains)
+    print(f"  half-width: median {np.median(reach):.1%}, most {max(reach):.1%}")
+    print(f"  95% intervals within 6% of 1 either way: {within}")
     for level, counts in ((1, even), (1.1, faster)):
         print(f"  at_least = {level}: " + ", ".join(f"{counts[v]} {v}" for v in Verdict))
 
 
 def slowdown() -> None:
-    ours, theirs = measure(SLOWDOWN_SEEDS, slowed=True)
-    print(f"\nA reward that sleeps {1000 * DELAY_S * PROMPTS * GROUP:.0f} ms a step, in ms a step:")
+    with TemporaryDirectory() as scratch:
+        switch, reward = Path(scratch, "slow"), Path(scratch, "reward.py")
+        reward.write_text(REWARD.format(switch=str(switch), delay=DELAY_S))
+        settings = {
+            "rollout.prompts_per_step": 4,
+            "rollout.group_size": 4,
+            "data.reward": f"{reward}:score",
+        }
+        sizes = {"seeds": SLOWDOWN_SEEDS, "steps": SLOWDOWN_STEPS, "timing": "sequential"}
+        ours, theirs = measure(Order("baseline", overrides=settings, **sizes), Switch(switch))
+    print(f"\nA reward that sleeps {1000 * DELAY_S * 16:.0f} ms a step, in ms a step:")
     for phase in Phase:
         before, after = (
             1000 * fmean(r.steps.phases[phase].mean() for r in a) for a in (ours, theirs)
@@ -111,9 +140,10 @@ def slowdown() -> None:
 
 @click.command()
 @click.option("--studies", type=click.IntRange(1), default=20, show_default=True)
-@click.option("--seeds", type=click.IntRange(2), default=3, show_default=True)
-def main(studies: int, seeds: int) -> None:
-    false_alarms(studies, seeds)
+@click.option("--seeds", type=click.IntRange(2), default=4, show_default=True)
+@click.option("--timing", type=click.Choice(["turns", "sequential"]), default="turns")
+def main(studies: int, seeds: int, timing: str) -> None:
+    false_alarms(studies, seeds, timing)
     slowdown()
 
 

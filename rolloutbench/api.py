@@ -83,10 +83,11 @@ def compare(
     metric: str | None = None,
     devices: int | None = None,
     about: About = (),
+    crossing: str = "interpolated",
 ) -> Comparison:
     """The candidate's gains over the baseline, and how far they can be trusted."""
     summary = answers.compare_arms(
-        [baseline, candidate], quality, metric, devices, about=_about(about)
+        [baseline, candidate], quality, metric, devices, about=_about(about), crossing=crossing
     )
     ours, theirs = summary["arms"].values()
     tables = flat_tables(summary)
@@ -114,10 +115,11 @@ def compose(
     metric: str | None = None,
     devices: int | None = None,
     about: About = (),
+    crossing: str = "interpolated",
 ) -> Composition:
     """Whether the gains of two methods multiply."""
     found, _ = answers.compose_arms(
-        [baseline, a, b, ab], gain, quality, metric, devices, about=_about(about)
+        [baseline, a, b, ab], gain, quality, metric, devices, about=_about(about), crossing=crossing
     )
     return Composition(
         **{key: found[key] for key in ("verdict", "mode", "quality", "gain")},
@@ -156,10 +158,11 @@ def write_report(
     metric: str | None = None,
     devices: int | None = None,
     about: About = (),
+    crossing: str = "interpolated",
 ) -> Path:
     """Write the report of a study, or of one PATH for each arm. Returns its folder."""
     folder = None if out is None else Path(out)
-    return answers.report_on(paths, folder, quality, metric, devices, _about(about))[0]
+    return answers.report_on(paths, folder, quality, metric, devices, _about(about), crossing)[0]
 
 
 def _about(about: About) -> list[str]:

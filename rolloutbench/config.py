@@ -92,6 +92,8 @@ class Workload(Section):
     vllm: VllmConfig = VllmConfig()
     record: RecordConfig = RecordConfig()
     prices: dict[str, Positive] = Field(default_factory=dict)
+    # It shapes no run, so a record leaves it out. `protocol.grid` checks it.
+    tune: dict[str, Any] = Field(default_factory=dict, exclude=True)
 
     _file: Path = PrivateAttr(default=Path("workload.toml"))
     _overridden: frozenset[str] = PrivateAttr(default=frozenset())
@@ -132,12 +134,18 @@ class Workload(Section):
         return str(folder) if folder.is_dir() else self.model
 
 
-def load_workload(name: str, overrides: Mapping[str, Any] | None = None) -> Workload:
-    """Read a shipped workload or a file. `overrides` maps dotted keys to values."""
+def load_workload(
+    name: str, overrides: Mapping[str, Any] | None = None, recorded: Mapping[str, Any] | None = None
+) -> Workload:
+    """Read a shipped workload or a file. `overrides` maps dotted keys to values.
+
+    So does `recorded`, whose values count as the file's own: its paths start beside the file.
+    """
     file = shipped.locate("workload", name)
     overrides = overrides or {}
     where = f"{name} with --set" if overrides else name
-    workload = validate(Workload, override(read_toml(file), overrides), where)
+    settings = override(read_toml(file), recorded or {})
+    workload = validate(Workload, override(settings, overrides), where)
     workload._file = file.resolve()
     workload._overridden = frozenset(key.lower() for key in overrides)
     return workload

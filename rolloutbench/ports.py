@@ -1,6 +1,7 @@
 """What the coordinator, the clusters and the engines say to one another."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -244,7 +245,16 @@ class Rig(Cluster, Protocol):
     samplers: int  # the replicas to use when the clock does not matter
 
     def reset(self, workload: Workload, options: RunOptions, devices: Sequence[str] = ()) -> None:
-        """Back to the starting weights, with no optimizer state or cache, and the clock at 0."""
+        """Back to the starting weights, with no optimizer state or cache, and the clock at 0.
+
+        `devices` are those of this run, if not the ones of the last.
+        """
+
+    def paused(self) -> AbstractContextManager[None]:
+        """Between two steps. The clock, every worker and the reward stand still meanwhile."""
+
+    def memory_bytes(self) -> int | None:
+        """The host memory that its workers hold now."""
 
     def restore(self, snapshot: Path | None) -> None:
         """Give every engine a snapshot's weights, unquantized. None is the starting policy."""

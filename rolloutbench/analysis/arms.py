@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from rolloutbench.analysis.cost import with_crossing
 from rolloutbench.analysis.load import load_runs, split_path
 from rolloutbench.analysis.replicates import distinct_metrics
-from rolloutbench.analysis.run import Run
+from rolloutbench.analysis.run import CrossingRule, Run
 from rolloutbench.analysis.study import BASELINE, Arm, Study, make_study
 from rolloutbench.errors import InputError
 from rolloutbench.files.stream import STANDARD_INPUT
@@ -25,16 +26,18 @@ def load_arms(
     devices: int | None = None,
     gain: str | None = None,
     about: Sequence[str] = (),
+    crossing: str = CrossingRule.INTERPOLATED,
 ) -> Study:
     """The first PATH is the baseline. `verb` is the command that the report says it came from."""
     check_options(quality, devices)
     if sum(split_path(path)[0] == STANDARD_INPUT for path in paths) > 1:
         raise InputError("standard input can be read only once; save it to a file and name that")
-    arms = [load_arm(path, metric, devices, about) for path in paths]
+    arms = [with_crossing(load_arm(path, metric, devices, about), crossing) for path in paths]
     names = _names(paths, [{run.setup.arm for run in arm} for arm in arms])
     options = {"--gain": gain, "--quality": quality, "--metric": metric, "--devices": devices}
     given = [str(word) for pair in options.items() if pair[1] is not None for word in pair]
     given += [word for entry in about for word in ("--about", entry)]
+    given += ["--crossing", crossing] * (crossing != CrossingRule.INTERPOLATED)
     command = shlex.join(["rolloutbench", verb, *map(str, paths), *given])
     return study_of(verb, dict(zip(names, arms, strict=True)), command, quality)
 

@@ -6,14 +6,13 @@ from enum import StrEnum
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
-from rolloutbench.analysis.gains import GainName, Runs, common_window, gain
+from rolloutbench.analysis.gains import GainName, Runs, gain
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain
 from rolloutbench.analysis.replicates import inert_methods, replicates
+from rolloutbench.analysis.window import common_window
 from rolloutbench.types import Phase
 
-INDEPENDENCE_MARGIN = 0.05
+STEP_MARGIN, QUALITY_MARGIN = 0.05, 0.10  # within which of 1 a delta is independence
 
 
 class Verdict(StrEnum):
@@ -54,10 +53,14 @@ class Composition:
 def compose(
     square: Square, name: GainName, quality: float | None = None, confidence: float = CONFIDENCE
 ) -> Composition:
-    def ratio(over: list[Runs], under: list[Runs]) -> Gain:
-        return gain(name, over, under, quality, confidence)
+    def ratio(over: list[Runs], under: list[Runs], level: float = confidence) -> Gain:
+        return gain(name, over, under, quality, level)
 
-    delta = ratio([square.a, square.b], [square.baseline, square.both])
+    sides = [square.a, square.b], [square.baseline, square.both]
+    delta = ratio(*sides)
+    # An interval that is widened for the number of pairs must not turn a tie into an effect.
+    plain = delta if confidence <= CONFIDENCE else ratio(*sides, CONFIDENCE)
+    margin = QUALITY_MARGIN if name.needs_quality else STEP_MARGIN
     beyond_a, beyond_b = ratio([square.a], [square.both]), ratio([square.b], [square.both])
     a_over_b = ratio([square.b], [square.a]).ratio
     # Where censoring hides which single arm is better, losing to either one is a conflict.
@@ -65,11 +68,11 @@ def compose(
 
     if any(map(inert_methods, (square.a, square.b, square.both))):
         verdict = Verdict.INERT
-    elif delta.above(1 - INDEPENDENCE_MARGIN) and delta.below(1 + INDEPENDENCE_MARGIN):
+    elif plain.above(1 - margin) and plain.below(1 + margin):
         verdict = Verdict.INDEPENDENT
     elif delta.above(1):
         verdict = Verdict.SYNERGY
-    elif any(rival.below(1) for rival in rivals):
+    elif delta.below(1) and any(rival.below(1) for rival in rivals):
         verdict = Verdict.CONFLICT
     elif delta.below(1):
         verdict = Verdict.OVERLAP
@@ -104,18 +107,15 @@ def compose_all(
 
 def predicted_delta(square: Square) -> float | None:
     """Delta in device-seconds per step, if each method scaled each phase as it does alone."""
-    arms = [replicates(arm) for arm in (square.baseline, square.a, square.b)]
+    window = common_window([replicates(arm) for arm in (square.baseline, square.a, square.b)])
+    arms = window.arms
     runs = [run for arm in arms for run in arm]
-    window = common_window(runs)
     split = all(not r.overlapped and r.devices and len(r.steps.phases) == len(Phase) for r in runs)
-    if not (all(arms) and window and split):
+    if not (all(arms) and window.steps and split):
         return None
 
     def spent(arm: Runs, phase: Phase) -> float:
-        return fmean(
-            (run.devices or 0) * run.steps.phases[phase][np.isin(run.steps.number, window)].sum()
-            for run in arm
-        )
+        return fmean((run.devices or 0) * window.total(run, run.steps.phases[phase]) for run in arm)
 
     base, a, b = ([spent(arm, phase) for phase in Phase] for arm in arms)
     # A phase that the baseline lacks cannot be scaled, so the two overheads add.

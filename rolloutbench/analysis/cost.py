@@ -1,19 +1,21 @@
-"""The four currencies, and C(q): what a run had spent when it first reached a quality."""
+"""The four currencies, and C(q): what a run had spent when it reached a quality."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import median
 
 import numpy as np
 
 from rolloutbench.analysis.intervals import Cost
-from rolloutbench.analysis.run import Evaluation, Run
+from rolloutbench.analysis.run import CrossingRule, Evaluation, Run
+from rolloutbench.errors import InputError, suggest
 
 LARGE_TEST_SET = 5000  # questions: all of MATH's test split
 MIN_BENDS = 5
 RELAPSE_ERRORS = 4  # standard errors under q; a run that hovers at q does not fall this far
+JUMP = 0.5  # of a run's climb; past this between two evaluations, a straight line is a guess
 
 
 class Currency(StrEnum):
@@ -61,27 +63,91 @@ def find_crossing(run: Run, quality: float | None) -> Crossing | None:
     return Crossing(None, before)
 
 
+def with_crossing(runs: Sequence[Run], rule: str) -> tuple[Run, ...]:
+    if rule not in (choices := (CrossingRule.INTERPOLATED, CrossingRule.FIRST)):
+        raise InputError(f'there is no crossing "{rule}"; {suggest(rule, choices)}')
+    return tuple(replace(run, crossing=CrossingRule(rule)) for run in runs)
+
+
+def reaches(run: Run, quality: float | None) -> bool:
+    """Whether it gets to q and, unless its rule is the first crossing, does not fall back."""
+    crossing = find_crossing(run, quality)
+    lasts = run.crossing is CrossingRule.FIRST or not relapse(run, quality)
+    return bool(crossing and crossing.at) and lasts
+
+
+def interpolate(
+    crossing: Crossing, quality: float, value: Callable[[Evaluation], float | None]
+) -> float | None:
+    """On the straight line between the evaluations around q. With none before, at the first."""
+    at, before = crossing.at, crossing.before
+    if at is None or before is None:
+        return value(at) if at else None
+    low, high = value(before), value(at)
+    if low is None or high is None:
+        return None
+    return low + (high - low) * (quality - before.quality) / (at.quality - before.quality)
+
+
 def cost_to_quality(run: Run, quality: float | None, currency: Currency) -> Cost | None:
     """C(q): infinite for a run that never got there, None where it is unknown."""
     crossing = find_crossing(run, quality)
-    if crossing is None:
+    if crossing is None or quality is None:
         return None
+    if not reaches(run, quality):
+        crossing = Crossing(None, run.evaluations[-1])
     least = spent(run, crossing.before, currency) if crossing.before else 0.0
-    value = spent(run, crossing.at, currency) if crossing.at else math.inf
-    return None if least is None or value is None else Cost(run.seed, value, least, value)
+    most = spent(run, crossing.at, currency) if crossing.at else math.inf
+    if least is None or most is None:
+        return None
+    if run.crossing is CrossingRule.INTERPOLATED and crossing.at and crossing.before:
+        value = interpolate(crossing, quality, lambda each: spent(run, each, currency))
+        return None if value is None else Cost.exact(run.seed, value)
+    return Cost(run.seed, most, least, most)
+
+
+def on_one_rule(arms: Sequence[Sequence[Run]], quality: float | None) -> list[Sequence[Run]]:
+    """If curves jump, no arm is interpolated, so that all are read alike."""
+    if not curves_jump(arms, quality):
+        return list(arms)
+    return [[replace(run, crossing=CrossingRule.BRACKETED) for run in arm] for arm in arms]
+
+
+def curves_jump(arms: Sequence[Sequence[Run]], quality: float | None) -> bool:
+    """Whether half or more of some arm's interpolated crossings lie in a jump."""
+    for arm in arms:
+        crossed = [
+            r for r in arm if r.crossing is CrossingRule.INTERPOLATED and reaches(r, quality)
+        ]
+        if crossed and 2 * sum(_jumps(run, quality) for run in crossed) >= len(crossed):
+            return True
+    return False
+
+
+def _jumps(run: Run, quality: float | None) -> bool:
+    """In the interval that holds q, or beside it, where it would bend the line as much."""
+    curve = np.array([each.quality for each in run.evaluations])
+    at = int(np.argmax(curve >= quality))
+    if not at:
+        return False
+    places = [each.seconds if each.step is None else each.step for each in run.evaluations]
+    lengths = np.nan_to_num(np.diff(np.array(places, float)), nan=1.0).clip(min=1e-9)
+    rises = np.diff(curve) * np.minimum(1, lengths[at - 1] / lengths)
+    climb = curve.max() - curve[:at].min()
+    return bool(rises[max(at - 2, 0) : at + 1].max() > JUMP * climb * (1 + 1e-9))
 
 
 def median_cost(runs: Sequence[Run], quality: float | None, currency: Currency) -> float | None:
     """The median C(q), with misses as infinite."""
-    costs = [cost_to_quality(run, quality, currency) for run in runs]
+    costs = [cost_to_quality(run, quality, currency) for run in on_one_rule([runs], quality)[0]]
     values = [cost.value for cost in costs if cost]
     return median(values) if values and len(values) == len(costs) else None
 
 
 def count_reached(runs: Sequence[Run], quality: float | None) -> tuple[int, int]:
     """How many runs reached the quality, of those that were evaluated."""
-    crossings = [crossing for run in runs if (crossing := find_crossing(run, quality))]
-    return sum(crossing.at is not None for crossing in crossings), len(crossings)
+    evaluated = [run for run in runs if find_crossing(run, quality)]
+    return sum(reaches(run, quality) for run in evaluated), len(evaluated)
 
 
 def met_before_training(run: Run, quality: float | None) -> bool:
@@ -111,7 +177,13 @@ def relapse(run: Run, quality: float | None) -> Evaluation | None:
     if quality is None or not (crossing and crossing.at):
         return None
     last = run.evaluations[-1]
-    return last if last.quality < quality - RELAPSE_ERRORS * _error(last, _scatter(run)) else None
+    fallen = last.quality < quality and last.quality < quality - clear_margin(run, last)
+    return last if fallen else None
+
+
+def clear_margin(run: Run, evaluation: Evaluation) -> float:
+    """How far from this evaluation a quality is clearly another."""
+    return RELAPSE_ERRORS * _error(evaluation, _scatter(run))
 
 
 def _error(evaluation: Evaluation, scatter: float) -> float:

@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 
 from rolloutbench.analysis.cost import (
+    Crossing,
     Currency,
     find_crossing,
+    interpolate,
     met_before_training,
     near_miss,
+    relapse,
     spent,
 )
 from rolloutbench.analysis.phases import device_phase_seconds, phase_seconds, rollout_share
 from rolloutbench.analysis.run import Evaluation, Lengths, Run
+from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.types import Fate
 
 
@@ -60,6 +64,8 @@ def describe_run(run: Run, quality: float | None = None) -> dict[str, Any]:
             "reached": None if crossing is None else crossing.at is not None,
             **_spent(run, crossing.at if crossing else None),
             "before": _spent(run, crossing.before) if crossing and crossing.before else None,
+            "interpolated": _interpolated(run, crossing, quality),
+            "lasting": crossing and crossing.at is not None and not relapse(run, quality),
         },
         "activations": None if run.activations is None else dict(run.activations),
         "audit": _audit(run),
@@ -73,6 +79,17 @@ def _spent(run: Run, evaluation: Evaluation | None) -> dict[str, float | None]:
         **{currency.value: spent(run, evaluation, currency) for currency in Currency},
         "wall_seconds": evaluation.wall_seconds if evaluation else None,
     }
+
+
+def _interpolated(
+    run: Run, crossing: Crossing | None, quality: float | None
+) -> dict[str, float | None]:
+    def at(key: str) -> float | None:
+        if crossing is None or quality is None:
+            return None
+        return interpolate(crossing, quality, lambda each: _spent(run, each)[key])
+
+    return {key: at(key) for key in _spent(run, None)}
 
 
 def _audit(run: Run) -> dict[str, Any] | None:
@@ -106,6 +123,10 @@ def _warnings(run: Run, quality: float | None) -> Iterator[str]:
             yield f"{method} is inert: it never acted in this run."
     if quality is not None and not run.evaluations:
         yield f"There is no evaluation, so the cost to quality {quality:g} is unknown."
+    if quality is not None and (reason := why_incomparable([[run]])):
+        yield f"C(q) says nothing here: {reason}."
+    elif last := relapse(run, quality):
+        yield f"It reaches quality {quality:g} and then falls, to end at {last.quality:.3f}."
     if met_before_training(run, quality):
         yield f"Quality {quality:g} is met before training, so its cost is 0."
     if close := near_miss(run, quality):

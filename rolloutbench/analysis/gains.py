@@ -5,22 +5,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-import numpy as np
-
 from rolloutbench.analysis.cost import (
     Currency,
     cost_to_quality,
     count_reached,
+    curves_jump,
     default_currency,
     default_quality,
     met_before_training,
     near_miss,
+    on_one_rule,
     per_second,
+    reaches,
     relapse,
 )
 from rolloutbench.analysis.intervals import CONFIDENCE, Cost, Costs, Gain, estimate_gain
+from rolloutbench.analysis.looks import confidence_for, outgrown
 from rolloutbench.analysis.replicates import common_mode, replicate_warnings, replicates
 from rolloutbench.analysis.run import Run
+from rolloutbench.analysis.scales import why_incomparable
+from rolloutbench.analysis.timing import timed_apart
+from rolloutbench.analysis.window import Window, common_window
 from rolloutbench.types import Mode, Phase
 
 Runs = Sequence[Run]  # of one arm
@@ -74,7 +79,7 @@ def compare(
         warnings=(
             *replicate_warnings(baseline),
             *replicate_warnings(candidate),
-            *gain_warnings([*ours, *theirs], quality),
+            *gain_warnings(ours, theirs, quality),
         ),
     )
 
@@ -87,11 +92,15 @@ def gain(
     confidence: float = CONFIDENCE,
 ) -> Gain:
     """One kind of cost, multiplied over the arms in `over` and divided by those in `under`."""
-    arms = [*over, *under]
-    costs = arm_costs(name, arms, quality)
+    arms = [replicates(arm) for arm in (*over, *under)]
+    costs = arm_costs(name, [*over, *under], quality)
     if costs is None:
-        return Gain(n=min(len(replicates(arm)) for arm in arms))
-    return estimate_gain(costs[: len(over)], costs[len(over) :], confidence)
+        return Gain(n=min(map(len, arms)))
+    level = confidence_for([run for arm in arms for run in arm], confidence)
+    found = estimate_gain(costs[: len(over)], costs[len(over) :], level)
+    if not name.needs_quality and common_window(arms).partial:
+        return Gain(found.ratio, n=found.n)
+    return found
 
 
 def default_gains(runs: Runs, quality: float | None) -> list[GainName]:
@@ -105,37 +114,28 @@ def arm_costs(name: GainName, arms: Sequence[Runs], quality: float | None) -> li
     """The cost of each arm's replicates. None if that of any is unknown."""
     common_mode([run for arm in arms for run in arm])
     arms = [replicates(arm) for arm in arms]
-    runs = [run for arm in arms for run in arm]
-    window, currency = common_window(runs), default_currency(runs)
-    costs: list[Costs] = []
-    for arm in arms:
-        found = [
-            _per_step(name, run, window)
-            if name in _PER_STEP
-            else _to_quality(name, run, quality, currency)
-            for run in arm
-        ]
-        if None in found:
-            return None
-        costs.append([cost for cost in found if cost])
-    return costs
+    currency = default_currency([run for arm in arms for run in arm])
+    if name in _PER_STEP:
+        window = common_window(arms)
+        found = [[_per_step(name, run, window) for run in arm] for arm in window.arms]
+    elif why_incomparable(arms):
+        return None
+    else:
+        ruled = on_one_rule(arms, quality)
+        found = [[_to_quality(name, run, quality, currency) for run in arm] for arm in ruled]
+    if any(None in arm for arm in found):
+        return None
+    return [[cost for cost in arm if cost] for arm in found]
 
 
-def common_window(runs: Runs) -> list[int]:
-    """The steps that every run took."""
-    taken = [set(run.steps.number.tolist()) for run in runs]
-    return sorted(set.intersection(*taken)) if taken else []
-
-
-def _per_step(name: GainName, run: Run, window: Sequence[int]) -> Cost | None:
+def _per_step(name: GainName, run: Run, window: Window) -> Cost | None:
     seconds = run.steps.seconds
     if name is GainName.ROLLOUT:
         seconds = None if run.overlapped else run.steps.phases.get(Phase.ROLLOUT)
     rate = per_second(run, _PER_STEP[name])
-    if seconds is None or rate is None or not window:
+    if seconds is None or rate is None or not window.steps:
         return None
-    total = float(seconds[np.isin(run.steps.number, window)].sum())
-    return Cost.exact(run.seed, rate * total / len(window))
+    return Cost.exact(run.seed, rate * window.total(run, seconds) / len(window.steps))
 
 
 def _to_quality(name: GainName, run: Run, quality: float | None, currency: Currency) -> Cost | None:
@@ -154,13 +154,16 @@ def _to_quality(name: GainName, run: Run, quality: float | None, currency: Curre
     return Cost(run.seed, rate, min(rate, earlier), max(rate, earlier))
 
 
-def gain_warnings(runs: Runs, quality: float | None) -> Iterator[str]:
-    window = common_window(runs)
-    if any(run.steps.count > len(window) for run in runs):
-        yield f"Runs differ in their steps; gains per step use the {len(window)} that all took."
+def gain_warnings(baseline: Runs, candidate: Runs, quality: float | None) -> Iterator[str]:
+    """Of two arms' replicates."""
+    arms, runs = [baseline, candidate], [*baseline, *candidate]
+    yield from filter(None, [outgrown(runs), timed_apart(baseline, candidate)])
+    yield from common_window(arms).warnings()
     if any(run.overlapped for run in runs):
         yield "Where generation overlaps the update, rollout is only a wait and has no gain."
-    if quality is None:
+    if reason := why_incomparable(arms):
+        yield f"Quality is not compared: {reason}."
+    if quality is None or reason:
         return
     reached, evaluated = count_reached(runs, quality)
     if evaluated < len(runs):
@@ -176,10 +179,17 @@ def gain_warnings(runs: Runs, quality: float | None) -> Iterator[str]:
         )
     for run in runs:
         if last := relapse(run, quality):
+            counted = "C(q) counts its first crossing" if reaches(run, quality) else "It is a miss"
             yield (
                 f"{run.name} reaches quality {quality:g} and then falls, to end at "
-                f"{last.quality:.3f}. C(q) counts its first crossing."
+                f"{last.quality:.3f}. {counted}."
             )
+    if curves_jump(arms, quality):
+        yield (
+            f"Near quality {quality:g}, one interval between evaluations holds over half of the "
+            "climb, so C(q) is not interpolated: the interval allows for a crossing anywhere in "
+            "it. Evaluate more often."
+        )
     if any(near_miss(run, quality) for run in runs):
         yield (
             f"Quality {quality:g} is within one standard error of an evaluation that decides "

@@ -5,9 +5,10 @@ from enum import StrEnum
 
 import numpy as np
 
-from rolloutbench.analysis.gains import Runs, common_window
+from rolloutbench.analysis.gains import Runs
 from rolloutbench.analysis.replicates import replicates
 from rolloutbench.analysis.run import Floats, Run
+from rolloutbench.analysis.window import common_window
 from rolloutbench.types import Phase
 
 
@@ -36,9 +37,10 @@ class Headline:
 
 def headlines(baseline: Runs, candidate: Runs) -> list[Headline]:
     """Those that the runs support. Runs are combined by their geometric mean, as in the gains."""
-    arms = replicates(baseline), replicates(candidate)
+    shared = common_window([replicates(baseline), replicates(candidate)])
+    arms = shared.arms[0], shared.arms[1]
     runs = [*arms[0], *arms[1]]
-    window = np.array(common_window(runs))
+    window = np.array(shared.steps)
     if not (all(arms) and len(window)):
         return []
     same_devices = len({run.devices for run in runs}) == 1
@@ -82,8 +84,8 @@ def _series(
     counts = steps.tokens if unit is Unit.TOKEN else steps.samples
     if seconds is None or rate is None or (counts is None and unit is not Unit.STEP):
         return None
-    inside = np.isin(steps.number, window)
-    place = np.searchsorted(window, steps.number[inside])
+    inside = np.isin(steps.ordinal, window)
+    place = np.searchsorted(window, steps.ordinal[inside])
     spent = rate * np.bincount(place, seconds[inside]).astype(float)
     if counts is None or unit is Unit.STEP:
         return spent, np.ones(len(window))

@@ -13,7 +13,14 @@ from rolloutbench.errors import InputError
 from rolloutbench.files.stream import STANDARD_INPUT
 from rolloutbench.importers.about import SIDE_FILE, read_about
 from rolloutbench.importers.sources import import_runs, is_source
-from rolloutbench.record.schema import INTERRUPTED_FOLDER, RUN_FILE, STUDY_FILE, TABLES
+from rolloutbench.record.schema import (
+    INTERRUPTED_FOLDER,
+    PILOT_FOLDER,
+    REPLACED_FOLDER,
+    RUN_FILE,
+    STUDY_FILE,
+    TABLES,
+)
 
 SUMMARY_FILE, REPORT_FILE, TABLE_FOLDER = "summary.json", "report.html", "tables"
 MAX_DEPTH = 6  # folders below PATH; a study's runs are two below it
@@ -84,7 +91,7 @@ def _read(place: Path, metric: str | None, devices: int | None, about: Sequence[
 def _search(place: Path) -> tuple[list[Path], list[Path]]:
     """Run folders, and logs and tables, at or below `place`, in natural order.
 
-    Killed attempts at a run are passed over, and so are the tables of a report.
+    Killed attempts, a study's pilots and replaced runs, and a report's tables are passed over.
     """
     records, tables = [], []
     for visited, (name, children, files) in enumerate(os.walk(place, followlinks=True)):
@@ -96,6 +103,7 @@ def _search(place: Path) -> tuple[list[Path], list[Path]]:
         if RUN_FILE in files or len(folder.relative_to(place).parts) == MAX_DEPTH:
             children.clear()
         skipped = {INTERRUPTED_FOLDER, *([TABLE_FOLDER] if REPORT_FILE in files else [])}
+        skipped |= {PILOT_FOLDER, REPLACED_FOLDER} if STUDY_FILE in files else set()
         children[:] = _visible(child for child in children if child not in skipped)
         tables += [folder / file for file in _visible(files) if is_source(Path(file))]
     return _distinct(records), _distinct(tables)

@@ -10,10 +10,19 @@ import pyarrow as pa
 
 from rolloutbench.analysis.phases import busy_seconds
 from rolloutbench.analysis.recorded import as_recorded, without_nulls
-from rolloutbench.analysis.run import STAND_IN, Evaluation, Floats, Lengths, Run, Setup, Steps
+from rolloutbench.analysis.run import (
+    STAND_IN,
+    Design,
+    Evaluation,
+    Floats,
+    Lengths,
+    Run,
+    Setup,
+    Steps,
+)
 from rolloutbench.errors import InputError, suggest
 from rolloutbench.files.settings import flatten
-from rolloutbench.record.reader import read_run_info, read_table
+from rolloutbench.record.reader import read_run_info, read_study_info, read_table
 from rolloutbench.record.schema import RunInfo, Status, price_of
 from rolloutbench.types import Fate, Finish, Phase
 
@@ -100,11 +109,22 @@ def read_run(folder: Path, metric: str | None = None) -> Run:
         warmup_s=info.warmup_s,
         setup=_setup(info, scores),
         finished=info.status is Status.COMPLETE,
+        design=_design(folder, info),
         timing_reliable=info.timing_reliable,
+        turns=info.turns,
+        started_at=info.provenance.started_at,
         warnings=tuple(warnings),
         folder=folder,
     )
     return as_recorded(run, info, stored, scores) if info.recording else run
+
+
+def _design(folder: Path, info: RunInfo) -> Design:
+    try:
+        study = read_study_info(folder.resolve().parent.parent)
+    except InputError:  # the run has been taken out of its study
+        return Design()
+    return Design(tuple(study.looks), study.outgrown, info.arm in (study.tuning or {}))
 
 
 def _amounts(folder: Path, table: pa.Table, column: str) -> Floats:

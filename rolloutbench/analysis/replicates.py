@@ -56,6 +56,12 @@ def distinct_metrics(runs: Sequence[Run]) -> list[str]:
     return list({re.sub(r"[\W_]+", "_", metric.lower()): metric for metric in metrics}.values())
 
 
+def was_tuned(runs: Sequence[Run]) -> bool | None:
+    """Whether pilots chose their settings. None where the runs do not say, or disagree."""
+    stated = {run.design.tuned for run in runs}
+    return stated.pop() if len(stated) == 1 else None
+
+
 def total_activations(runs: Sequence[Run]) -> dict[str, int]:
     """How often each method acted, over the finished runs."""
     totals: dict[str, int] = {}

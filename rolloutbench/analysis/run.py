@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,23 @@ Ints = NDArray[np.int64]
 
 STAND_IN = "training reward"  # the `metric` of a run whose quality is not held out
 UNKNOWN_TRAINER = "an unknown trainer"  # as importers/maps/other.toml names it
+
+
+class CrossingRule(StrEnum):
+    """How C(q) is read off a run's evaluations."""
+
+    INTERPOLATED = "interpolated"  # between the two around q, if the crossing lasts
+    BRACKETED = "bracketed"  # somewhere between those two, if it lasts: for a curve that jumps
+    FIRST = "first"  # somewhere between them, whatever comes after
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a run's study says of how it was planned."""
+
+    looks: tuple[int, ...] = ()  # the counts of seeds that it declared
+    outgrown: bool = False
+    tuned: bool | None = None  # whether pilots chose the settings of the run's arm
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +51,16 @@ class Steps:
     @property
     def count(self) -> int:
         return len(set(self.number.tolist()))
+
+    @property
+    def from_zero(self) -> bool:
+        """Whether the source calls its first training step 0."""
+        return self.seconds is not None and bool((self.seconds[self.number == 0] > 0).any())
+
+    @property
+    def ordinal(self) -> Ints:
+        """The numbers, with a run's first step as 1."""
+        return self.number + self.from_zero
 
     @property
     def wall_seconds(self) -> Floats | None:
@@ -130,6 +158,8 @@ class Run:
     evaluations: tuple[Evaluation, ...] = ()  # in the order of training
     metric: str | None = None
     target: float | None = None  # the default q
+    crossing: CrossingRule = CrossingRule.INTERPOLATED
+    design: Design = Design()
     devices: int | None = None
     price_per_hour: float | None = None  # of all its devices together
     overlapped: bool = False  # the rollout phase is only a wait
@@ -146,9 +176,16 @@ class Run:
     setup: Setup = field(default_factory=Setup)
     finished: bool = True
     timing_reliable: bool = True
+    turns: str | None = None  # equal for runs that took turns, step by step
+    started_at: str | None = None  # in ISO 8601 and UTC
     warnings: tuple[str, ...] = ()
     folder: Path | None = None  # of a native record, for the tables that are read on demand
     audit: Audit | None = None  # of a log
+
+    @property
+    def own_loop(self) -> bool:
+        """Whether rolloutbench trained it, and so knows its metric and whether it ended."""
+        return self.activations is not None
 
     @property
     def train_seconds(self) -> float | None:

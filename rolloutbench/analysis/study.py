@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rolloutbench.analysis.cost import default_quality
+from rolloutbench.analysis.cost import default_quality, with_crossing
 from rolloutbench.analysis.gains import Comparison, compare
 from rolloutbench.analysis.native import read_run
 from rolloutbench.analysis.replicates import common_mode
-from rolloutbench.analysis.run import Run
+from rolloutbench.analysis.run import CrossingRule, Run
 from rolloutbench.errors import InputError
 from rolloutbench.record.reader import read_study_info
 from rolloutbench.record.schema import RUN_FILE, StudyInfo
@@ -62,14 +62,21 @@ def make_study(info: StudyInfo, arms: list[Arm], quality: float | None = None) -
     return Study(info, tuple(arms), mode, quality, comparisons)
 
 
-def load_study(folder: Path, quality: float | None = None, metric: str | None = None) -> Study:
+def load_study(
+    folder: Path,
+    quality: float | None = None,
+    metric: str | None = None,
+    crossing: str = CrossingRule.INTERPOLATED,
+) -> Study:
     """Runs that have not begun are passed over."""
     info = read_study_info(folder)
     arms = []
     for arm in info.arms:
         places = [folder / arm.folder / f"seed-{seed}" for seed in info.seeds]
-        runs = tuple(read_run(place, metric) for place in places if (place / RUN_FILE).exists())
-        arms.append(Arm(arm.name, runs, tuple(arm.roles), tuple(arm.methods)))
+        runs = [read_run(place, metric) for place in places if (place / RUN_FILE).exists()]
+        arms.append(
+            Arm(arm.name, with_crossing(runs, crossing), tuple(arm.roles), tuple(arm.methods))
+        )
     try:
         return make_study(info, arms, quality)
     except InputError as error:

@@ -57,11 +57,10 @@ def _run_aloud(study: "Study") -> None:
     from rolloutbench.cli.progress import StudyProgress
     from rolloutbench.protocol.execution import run_study
 
-    jobs = study.jobs()
-    click.echo(f"{study.folder}: {len(jobs)} runs to make", err=True)
+    click.echo(f"{study.folder}: {len(study.jobs())} runs to make", err=True)
     if study.site.crowding:
         click.echo(f"Warning: {study.site.crowding}", err=True)
-    with StudyProgress(jobs) as progress:
+    with StudyProgress() as progress:
         run_study(study, progress)
 
 

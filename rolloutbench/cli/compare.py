@@ -11,6 +11,7 @@ from rolloutbench.cli import options
 @click.argument("baseline")
 @click.argument("candidate")
 @options.reading
+@options.crossing
 @options.report_folder
 @options.as_json
 def compare(
@@ -20,6 +21,7 @@ def compare(
     metric: str | None,
     devices: int | None,
     about: tuple[str, ...],
+    crossing: str,
     out: Path | None,
     as_json: bool,
 ) -> None:
@@ -30,7 +32,7 @@ def compare(
     from rolloutbench.report.answers import compare_arms
     from rolloutbench.report.comparison import comparison_json
 
-    summary = compare_arms([baseline, candidate], quality, metric, devices, out, about)
+    summary = compare_arms([baseline, candidate], quality, metric, devices, out, about, crossing)
     if as_json:
         options.echo_json(comparison_json(summary))
     else:

@@ -18,6 +18,7 @@ from rolloutbench.cli import options
     help="The gain to judge.  [default: to_quality with a target, else device_seconds]",
 )
 @options.reading
+@options.crossing
 @options.report_folder
 @options.as_json
 def compose(
@@ -30,6 +31,7 @@ def compose(
     metric: str | None,
     devices: int | None,
     about: tuple[str, ...],
+    crossing: str,
     out: Path | None,
     as_json: bool,
 ) -> None:
@@ -39,7 +41,9 @@ def compose(
     """
     from rolloutbench.report.answers import compose_arms
 
-    found, summary = compose_arms([baseline, a, b, ab], gain, quality, metric, devices, out, about)
+    found, summary = compose_arms(
+        [baseline, a, b, ab], gain, quality, metric, devices, out, about, crossing
+    )
     if as_json:
         options.echo_json(found)
     else:

@@ -13,6 +13,13 @@ as_json = click.option(
 report_folder = click.option(
     "--out", type=Path, metavar="DIR", help="Write a report with its exports there."
 )
+crossing = click.option(
+    "--crossing",
+    type=click.Choice(["interpolated", "first"]),
+    default="interpolated",
+    show_default=True,
+    help="first: C(q) at the first evaluation that meets q, even if the run then collapses.",
+)
 
 _READING = (
     click.option(

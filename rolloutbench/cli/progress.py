@@ -7,15 +7,16 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from rolloutbench.protocol.estimate import estimate
+from rolloutbench.protocol.estimate import estimate, pilot_seconds
 from rolloutbench.protocol.study import Study
 from rolloutbench.run.runner import Job
 
-_REDRAW_S = 0.5  # drawing happens between steps, on the clock, so it is kept rare
+_REDRAW_S = 0.5  # drawing may happen between steps, on the clock, so it is kept rare
+_TRAINING = 0.75  # of a run's time, roughly; evaluation takes the rest
 
 
 class StudyProgress:
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -27,10 +28,7 @@ class StudyProgress:
             transient=True,
             disable=not self._console.is_terminal,
         )
-        self._runs, self._done = len(jobs), 0
-        self._task = self._bar.add_task("starting workers", total=self._runs, left="")
-        self._started: float | None = None
-        self._began: dict[Path, float] = {}
+        self._task = self._bar.add_task("starting workers", left="")
         self._drawn = 0.0
 
     def __enter__(self) -> "StudyProgress":
@@ -41,38 +39,41 @@ class StudyProgress:
         if not self._bar.disable:
             self._bar.stop()
 
-    def begin(self, job: Job) -> None:
-        self._label = f"{job.arm.name}, seed {job.seed}"
-        self._steps = job.arm.workload.train.steps
-        self._began[job.folder] = monotonic()
-        self._started = self._started or monotonic()
-        self._bar.update(self._task, description=self._label, refresh=True)
+    def plan(self, what: str, jobs: Sequence[Job]) -> None:
+        self._what, self._runs, self._done = what, len(jobs), 0
+        self._begun: dict[Path, float] = {}  # the share that is done of each run under way
+        self._started: float | None = None
+        self._bar.update(self._task, total=self._runs, completed=0, refresh=True)
 
-    def step(self, step: int) -> None:
-        if step < self._steps and monotonic() - self._drawn < _REDRAW_S:
+    def step(self, job: Job, step: int) -> None:
+        self._started = self._started or monotonic()
+        steps = job.arm.workload.train.steps
+        self._begun[job.folder] = _TRAINING * min(1.0, step / steps)
+        if step < steps and monotonic() - self._drawn < _REDRAW_S:
             return
         self._drawn = monotonic()
-        done = self._done + min(1.0, step / self._steps)
-        doing = "evaluating" if step == self._steps else f"step {step}"
         self._bar.update(
             self._task,
-            description=f"{self._label}: {doing}",
-            completed=done,
-            left=self._left(done),
+            description=f"{job.arm.name}, seed {job.seed}: step {step}",
+            completed=self._completed(),
+            left=self._left(),
             refresh=True,
         )
 
     def end(self, job: Job) -> None:
         self._done += 1
-        took = duration(monotonic() - self._began[job.folder])
-        left = f"; {self._left(self._done)}" if self._done < self._runs else ""
+        self._begun.pop(job.folder, None)
+        left = f"; {self._left()}" if self._started and self._done < self._runs else ""
         self._console.print(
-            f"[{self._done}/{self._runs}] {job.arm.name}, seed {job.seed}: {took}{left}"
+            f"[{self._what} {self._done}/{self._runs}] {job.arm.name}, seed {job.seed}{left}"
         )
-        self._bar.update(self._task, completed=self._done, refresh=True)
+        self._bar.update(self._task, completed=self._completed(), refresh=True)
 
-    def _left(self, done: float) -> str:
-        spent = monotonic() - (self._started or 0.0)
+    def _completed(self) -> float:
+        return self._done + sum(list(self._begun.values()))
+
+    def _left(self) -> str:
+        spent, done = monotonic() - (self._started or 0.0), self._completed()
         return f"about {duration(spent * (self._runs - done) / done)} left"
 
 
@@ -87,14 +88,22 @@ def print_plan(study: Study) -> None:
         console.print(f"{job.arm.name:<{width}}  seed {job.seed}  {state}".rstrip())
     site = study.site
     console.print(f"{len(missing)} runs to make, {site.mode} on {len(site.devices)} devices.")
+    if grid := study.info.grid:
+        axes = "; ".join(f"{key} = {values}" for key, values in grid.values.items())
+        console.print(f"Pilots on up to {grid.seeds} other seeds first tune each arm: {axes}.")
+    console.print(estimate_words(study, seconds))
+
+
+def estimate_words(study: Study, seconds: dict[str, float] | None) -> str:
     if seconds is None:
-        console.print(
+        return (
             "Their time cannot be estimated without a cost profile: make one with "
             "`rolloutbench calibrate`, and pass it as --profile."
         )
-    else:
-        total = duration(sum(seconds[job.arm.name] for job in missing))
-        console.print(f"Estimated time: about {total}, by the cost profile {site.profile_name}.")
+    total = sum(seconds[job.arm.name] for job in study.missing()) + pilot_seconds(study, seconds)
+    more = ", to the first look" if len(study.looks) > 1 else ""
+    profile = study.site.profile_name
+    return f"Estimated time: about {duration(total)}{more}, by the cost profile {profile}."
 
 
 def duration(seconds: float) -> str:

@@ -16,6 +16,7 @@ from rolloutbench.cli import options
     help="Where to write.  [default: a study's own folder, else ./report]",
 )
 @options.reading
+@options.crossing
 def report(
     paths: tuple[str, ...],
     out: Path | None,
@@ -23,6 +24,7 @@ def report(
     metric: str | None,
     devices: int | None,
     about: tuple[str, ...],
+    crossing: str,
 ) -> None:
     """Write a report as HTML and Markdown, with figures, tables and a trace.
 
@@ -32,6 +34,6 @@ def report(
     from rolloutbench.report.answers import report_on
     from rolloutbench.report.terminal import print_verdict
 
-    folder, summary = report_on(paths, out, quality, metric, devices, about)
+    folder, summary = report_on(paths, out, quality, metric, devices, about, crossing)
     print_verdict(summary)
     click.echo(f"Report: {folder / 'report.html'}")

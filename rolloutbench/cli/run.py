@@ -1,11 +1,15 @@
 """`rolloutbench run`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
+from rolloutbench.cli import options
+
 MAX_SEEDS = 1000
-MAX_FIRST_SEED = 100_000  # calibration uses seeds from a million on
+MAX_FIRST_SEED = 100_000  # pilots and calibration use seeds beyond
+MAX_LOOKS = 10
 
 workload_option = click.option("--workload", default="tiny", metavar="NAME|FILE", show_default=True)
 set_option = click.option(
@@ -15,6 +19,14 @@ set_option = click.option(
     metavar="KEY=VALUE",
     help="Override a workload key (rollout.group_size=4) or a parameter (tailsieve.margin=0.1).",
 )
+
+
+def _looks(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...]:
+    count: click.ParamType = click.IntRange(2, MAX_SEEDS)
+    looks = [count.convert(part, option, context) for part in text.split(",")] if text else []
+    if looks != sorted(set(looks)) or len(looks) > MAX_LOOKS:
+        raise click.BadParameter(f"give up to {MAX_LOOKS} rising counts of seeds, as in 6,12,18")
+    return tuple(looks)
 
 
 @click.command()
@@ -29,6 +41,14 @@ set_option = click.option(
     metavar="N",
     help="Seeds count up from here, by default from 0. Give a pilot seeds of its own.",
 )
+@click.option(
+    "--looks",
+    callback=_looks,
+    metavar="N,N,...",
+    help="Judge the study at these counts of seeds, and stop at the first that decides it.",
+)
+@click.option("--tune", is_flag=True, help="First choose each arm's settings, on pilot seeds.")
+@options.crossing
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="Training steps of each run.")
 @set_option
 @click.option(
@@ -43,6 +63,12 @@ set_option = click.option(
     type=click.Choice(["wall", "virtual"]),
     help="By default wall. virtual: real tokens and learning, with time from a cost profile.",
 )
+@click.option(
+    "--timing",
+    type=click.Choice(["turns", "sequential"]),
+    help="turns: arms take turns step by step, which cancels the machine's drift. It is the "
+    "default on local CPUs where the arms fit in memory together.",
+)
 @click.option("--profile", metavar="NAME|FILE", help="The cost profile; by default the workload's.")
 @click.option(
     "--devices",
@@ -53,40 +79,25 @@ set_option = click.option(
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="By default a folder in runs/."
 )
+@click.option("--remake", is_flag=True, help="Make again the arms of a method that was edited.")
 @click.option("--dry-run", is_flag=True, help="List the runs and estimate their time.")
-def run(
-    protocol: str,
-    method: str | None,
-    workload: str,
-    seeds: int | None,
-    first_seed: int,
-    steps: int | None,
-    assignments: tuple[str, ...],
-    engine: str | None,
-    cluster: str,
-    ray_address: str | None,
-    clock: str | None,
-    profile: str | None,
-    devices: int | None,
-    out: Path | None,
-    dry_run: bool,
-) -> None:
+def run(assignments: tuple[str, ...], crossing: str, dry_run: bool, **asked: Any) -> None:
     """Train every arm of PROTOCOL for real, and write the report.
 
-    Given again, the same command finishes what is missing.
+    Given again, the same command finishes what is missing. With the same --out, it may add seeds,
+    arms and tuning.
     """
-    from rolloutbench.cli.progress import StudyProgress, print_plan
+    from rolloutbench.cli.progress import StudyProgress, estimate_words, print_plan
     from rolloutbench.files.settings import parse_assignment
+    from rolloutbench.protocol.estimate import estimate
     from rolloutbench.protocol.execution import run_study
     from rolloutbench.protocol.study import Order, plan_study
 
-    overrides = dict(map(parse_assignment, assignments))
-    site = (devices, out, clock, profile, engine, cluster, ray_address)
-    study = plan_study(
-        Order(protocol, method, workload, seeds, steps, overrides, *site, first_seed)
-    )
+    study = plan_study(Order(overrides=dict(map(parse_assignment, assignments)), **asked))
     jobs = study.missing()
     click.echo(f"{study.folder}: {len(jobs)} of {len(study.jobs())} runs to make", err=True)
+    for note in study.notes:
+        click.echo(note, err=True)
     for warning in filter(None, [study.site.crowding, *study.site.warnings, *study.task.warnings]):
         click.echo(f"Warning: {warning}", err=True)
     if dry_run:
@@ -94,9 +105,13 @@ def run(
         return
     if jobs and study.site.virtual and not study.site.profile:
         click.echo("The workload has no cost profile, so this study calibrates its own.", err=True)
+    # An estimate rehearses the methods, and a user's own code is run only when they ask for it.
+    own_code = any(info.code for arm in study.arms for info in arm.methods())
+    if jobs and not own_code and (seconds := estimate(study)):
+        click.echo(estimate_words(study, seconds), err=True)
     try:
-        with StudyProgress(jobs) as progress:
-            run_study(study, progress)
+        with StudyProgress() as progress:
+            run_study(study, progress, crossing)
     except KeyboardInterrupt:
         click.echo(f"\nThe same command goes on with the study in {study.folder}.", err=True)
         raise
@@ -104,5 +119,5 @@ def run(
     from rolloutbench.report.study import write_study
     from rolloutbench.report.terminal import print_study
 
-    print_study(write_study(study.folder))
+    print_study(write_study(study.folder, crossing))
     click.echo(f"Report: {study.folder / 'report.html'}")

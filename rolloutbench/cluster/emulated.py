@@ -1,6 +1,7 @@
 """Real tokens and real learning on one device, under the virtual clock."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -88,6 +89,12 @@ class EmulatedCluster(VirtualCluster):
         self.restart(devices or self.devices)
         self._device.reset(_unsharded(workload), options)
         self._models.reset(len(self.devices))
+
+    def paused(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def memory_bytes(self) -> int | None:
+        return None
 
     def restore(self, snapshot: Path | None) -> None:
         self._device.restore(snapshot)

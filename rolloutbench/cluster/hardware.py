@@ -2,8 +2,11 @@
 
 import os
 import platform
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 CPU = "cpu"
 DEFAULT_CPU_WORKERS = 2
@@ -52,6 +55,16 @@ def describe() -> str:
     parts = [f"{names.count(name)} x {name}" for name in dict.fromkeys(names)]
     count = len(cores())
     return ", ".join([*parts, f"{count} core{'s' * (count != 1)} of {_processor()}"])
+
+
+def memory_bytes() -> tuple[int, int]:
+    """The host's memory: all of it, and what is free."""
+    ram = psutil.virtual_memory()
+    total = ram.total
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's, in cgroup 2 and 1
+        with suppress(OSError, ValueError):
+            total = min(total, int(Path("/sys/fs/cgroup", file).read_text()))
+    return total, min(ram.available, total)
 
 
 def load_average() -> float | None:

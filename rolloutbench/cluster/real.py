@@ -8,11 +8,11 @@ with the gradient; sharded learners do everything together.
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 from time import perf_counter
 from typing import Any
 
@@ -50,6 +50,7 @@ class RealCluster:
         self._ready: deque[Any] = deque()
         self._postponed: list[ports.Command] | None = None  # a list during a snapshot
         self._closed = Event()
+        self._may_score = Lock()  # held while a reward runs, and during a pause
 
     def start(
         self, workload: Workload, stop_ids: frozenset[int], scorer: ports.Scorer, engine: str
@@ -58,7 +59,7 @@ class RealCluster:
         model = self._offer_model(workload.model_source)
         sizes = (self.crew.size, self.crew.threads)
         facts = self._call(_to(self._workers, "start", workload, model, stop_ids, engine, *sizes))
-        self.devices = tuple(kind for kind, _, _ in facts)
+        self.devices = self._fleet = tuple(kind for kind, _, _ in facts)
         own = Counter(words for _, words, _ in facts)
         remote = "; ".join(
             f"{count} workers, each on a node with {words}" for words, count in own.items()
@@ -96,8 +97,10 @@ class RealCluster:
     def reset(
         self, workload: Workload, options: ports.RunOptions, devices: Sequence[str] = ()
     ) -> None:
-        if devices and tuple(devices) != self.devices:
+        if tuple(devices) != self._fleet[: len(devices)]:
             raise InputError("real devices cannot be exchanged for others; use --clock virtual")
+        self.devices = tuple(devices) or self.devices
+        self.samplers, self._workers = len(self.devices), range(len(self.devices))
         learners = self._learners = options.learners or tuple(self._workers)
         self._lead = learners[-1]
         self._keepers = learners if self._sharded else (self._lead,)  # of the whole policy
@@ -105,12 +108,25 @@ class RealCluster:
         drafter = options.draft_model and self._offer_model(options.draft_model)
         # Collectives are met at two ports of the first learner's host and of the lead's.
         meeting = self._call({learners[0]: ("address",)}) + self._call({self._lead: ("address",)})
-        facts = self._call(_to(self._workers, "reset", workload, options, drafter, *meeting))
+        settings = (workload, options, len(self.devices), drafter, *meeting)
+        facts = self._call(_to(range(self.crew.size), "reset", *settings))
         self._direct, self.drafter = facts[0]
         self._sample: ports.Sample | None = None  # by which the run's first sync is verified
         self._verified = False
         self._scorer.renew()
         self._clock.restart()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._call(_to(self._workers, "hold", True))
+        self._clock.stop()
+        with self._may_score:  # a reward that has begun ends first, or it would slow another arm
+            yield
+            self._clock.resume()
+        self._call(_to(self._workers, "hold", False))
+
+    def memory_bytes(self) -> int | None:
+        return sum(self._call(_to(self._workers, "memory_bytes")))
 
     def restore(self, snapshot: Path | None) -> None:
         self._call(_to(self._workers, "restore", self._offer(snapshot)))
@@ -196,12 +212,14 @@ class RealCluster:
     def _score_in_thread(self, command: ports.Score, start_s: float) -> None:
         result: object
         try:
-            begun_s, begun = self.now(), perf_counter()
-            rewards = tuple(self._scorer.score(command.responses))
-            # A reward cannot be paused for a snapshot, so it sits out the time that it gained.
-            due_s = begun_s + perf_counter() - begun
+            with self._may_score:
+                begun_s, begun = self.now(), perf_counter()
+                rewards = tuple(self._scorer.score(command.responses))
+                due_s = begun_s + perf_counter() - begun
+            # A reward cannot be stopped with the clock, so it sits out the time that it gained.
             while (left := due_s - self.now()) > 0 and not self._closed.wait(max(left, 1e-3)):
-                pass
+                with self._may_score:  # sleeps through a pause
+                    pass
             span = ports.Span(HOST, Phase.REWARD, start_s, max(start_s, self.now()))
             result = ports.Scored(span, command.ticket, rewards)
         except Exception as error:
@@ -210,19 +228,23 @@ class RealCluster:
             self.crew.post(result)
 
     def _call(self, calls: Calls) -> list[Any]:
-        """Between runs, when no event is due. Gives the values, in the order of the workers."""
+        """Gives the values, in the order of the workers. Events that come meanwhile are kept."""
+        replies: dict[int, Reply] = {}
 
         def script() -> Script:
-            return (yield calls)
+            replies.update((yield calls))
 
         self._advance(script())
-        return [reply.value for _, reply in sorted(self._next().items())]
+        while not replies:
+            self._receive()
+        return [reply.value for _, reply in sorted(replies.items())]
 
     def _advance(self, script: Script, replies: Any = None) -> None:
         try:
             calls = script.send(replies)
         except StopIteration as end:
-            self._ready.append(end.value)
+            if end.value is not None:
+                self._ready.append(end.value)
             return
         ticket = next(self._tickets)
         self._exchanges[ticket] = _Exchange(script, len(calls))
@@ -231,9 +253,12 @@ class RealCluster:
 
     def _next(self) -> Any:
         while not self._ready:
-            for worker, message in self.crew.receive():
-                self._take(worker, message)
+            self._receive()
         return self._ready.popleft()
+
+    def _receive(self) -> None:
+        for worker, message in self.crew.receive():
+            self._take(worker, message)
 
     def _take(self, worker: int | None, message: Any) -> None:
         if isinstance(message, Failure):

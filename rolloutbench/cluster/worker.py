@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
 import safetensors.torch
 import torch
 
@@ -54,7 +55,7 @@ class Worker:
     ) -> tuple[str, str, frozenset[Capability]]:
         """Gives its type of device, its hardware in words, and what its engine can do."""
         torch.set_num_threads(threads)
-        self._model, self._workers = self._source(model), workers
+        self._model = self._source(model)
         workload = self._here(workload)
         serving = VllmServing if engine == "vllm" else EmbeddedServing
         self._device: Device[Any] = Device(workload, partial(serving, workload, stop_ids))
@@ -70,10 +71,16 @@ class Worker:
             return self._host, probe.getsockname()[1]
 
     def reset(
-        self, workload: Workload, options: RunOptions, drafter: Any, shards: Address, lead: Address
+        self,
+        workload: Workload,
+        options: RunOptions,
+        workers: int,
+        drafter: Any,
+        shards: Address,
+        lead: Address,
     ) -> tuple[bool, str | None]:
         """Gives whether weights go straight from the lead to the engines, and who drafts."""
-        device, self._workload = self._device, self._here(workload)
+        device, self._workload, self._workers = self._device, self._here(workload), workers
         learners = options.learners or tuple(range(self._workers))
         if workload.train.sharded and learners != self._learners:
             device.unshard()
@@ -170,6 +177,10 @@ class Worker:
 
     def usage(self) -> dict[str, float | None]:
         return asdict(self._meter.read())
+
+    def memory_bytes(self) -> int:
+        """Without the libraries' code, which all workers share."""
+        return int(psutil.Process().memory_full_info().uss)
 
     def _join_replicas(self, lead: Address) -> None:
         from rolloutbench.engines.vllm.transfer import NcclGroup, NcclSender

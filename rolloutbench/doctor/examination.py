@@ -3,12 +3,8 @@
 import platform
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
-
-import psutil
 
 from rolloutbench import __version__
 from rolloutbench.cluster import hardware
@@ -114,12 +110,7 @@ def _version(package: str) -> str | None:
 
 
 def _host() -> Device:
-    ram = psutil.virtual_memory()
-    total, free = ram.total, ram.available
-    for file in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's, in cgroup 2 and 1
-        with suppress(OSError, ValueError):
-            total = min(total, int(Path("/sys/fs/cgroup", file).read_text()))
-    return Device(hardware.CPU, total, min(free, total))
+    return Device(hardware.CPU, *hardware.memory_bytes())
 
 
 def _problems(facts: Facts) -> list[str]:

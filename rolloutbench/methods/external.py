@@ -1,5 +1,6 @@
 """Users' own methods: from a file, or from an installed package's entry point."""
 
+import ast
 import importlib.util
 import inspect
 import sys
@@ -13,6 +14,8 @@ from rolloutbench.methods.stack import describe
 
 ENTRY_POINTS = "rolloutbench.methods"
 
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+
 
 def from_file(reference: str) -> tuple[str, type[Method]]:
     """`my.py:Mine`. Gives the class and its name."""
@@ -22,7 +25,7 @@ def from_file(reference: str) -> tuple[str, type[Method]]:
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise InputError(f"{file}: no such method file")
-    key = "rolloutbench_method_" + sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    key = "rolloutbench_method_" + _digest(bytes(path) + path.read_bytes())
     if key not in sys.modules:
         spec = importlib.util.spec_from_file_location(key, path)
         if spec is None:
@@ -55,11 +58,30 @@ def from_entry_point(point: metadata.EntryPoint) -> type[Method]:
 
 
 def code_digest(kind: type[Method]) -> str | None:
-    """Of the file that defines a method, so that an edit makes it another method."""
+    """Of the code in the method's file. Comments, docstrings and layout do not count."""
+    if (source := _source(kind)) is None:
+        return None
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return _digest(ast.unparse(tree).encode())
+
+
+def file_digest(kind: type[Method]) -> str | None:
+    """Of the file's bytes, which is what the first release recorded."""
+    return None if (source := _source(kind)) is None else _digest(source)
+
+
+def _source(kind: type[Method]) -> bytes | None:
     try:
-        return sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()[:16]
+        return Path(inspect.getsourcefile(kind) or "").read_bytes()
     except (OSError, TypeError):
         return None
+
+
+def _digest(content: bytes) -> str:
+    return sha256(content).hexdigest()[:16]
 
 
 def _is_method(kind: object) -> bool:

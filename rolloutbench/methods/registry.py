@@ -133,5 +133,10 @@ def parse(text: str) -> list[Recipe]:
 
 def method_of(key: str, methods: set[str]) -> str | None:
     """The method whose parameter a key such as `tailsieve.margin` names."""
-    head = key.rpartition(".")[0].lower().replace("_", "-").removeprefix("method.")
-    return next((name for name in methods if name.lower().replace("_", "-") == head), None)
+    head = plain_key(key.rpartition(".")[0])
+    return next((name for name in methods if plain_key(name) == head), None)
+
+
+def plain_key(key: str) -> str:
+    """One spelling of all that `--set` takes for a key."""
+    return key.lower().replace("_", "-").removeprefix("method.")

@@ -17,11 +17,10 @@ from rolloutbench.files.settings import flatten
 from rolloutbench.methods import registry
 from rolloutbench.protocol.execution import run_study
 from rolloutbench.protocol.folder import folder_name
-from rolloutbench.protocol.study import Order, Study, plan_study
-from rolloutbench.record.schema import ArmInfo
+from rolloutbench.protocol.stored import PER_ARM
+from rolloutbench.protocol.study import Order, Study, arm_info, plan_study
 from rolloutbench.run.arm import Arm
-
-_PER_ARM = ("arms", "methods", "overrides")  # among a study's settings
+from rolloutbench.run.pool import Silence
 
 
 def plan_claim(claim: Claim, scratch: Path) -> Study:
@@ -65,15 +64,7 @@ def share_studies(
 
 
 def run_quietly(study: Study) -> None:
-    run_study(study, _Silence())
-
-
-class _Silence:
-    def begin(self, job: object) -> None: ...
-
-    def step(self, step: int) -> None: ...
-
-    def end(self, job: object) -> None: ...
+    run_study(study, Silence())
 
 
 def _check_measurable(claim: Claim, study: Study) -> None:
@@ -101,7 +92,7 @@ def _check_measurable(claim: Claim, study: Study) -> None:
 
 
 def _common_ground(plan: Study) -> str:
-    settings = {key: value for key, value in plan.info.settings.items() if key not in _PER_ARM}
+    settings = {key: value for key, value in plan.info.settings.items() if key not in PER_ARM}
     workload = plan.baseline.workload
     return repr((settings, workload.file, workload.model_source, _nature(plan.baseline)))
 
@@ -121,18 +112,10 @@ def _join(arm: Arm, arms: list[Arm]) -> Arm:
 
 
 def _with_arms(study: Study, arms: Sequence[Arm], folder: Path) -> Study:
-    infos = [
-        ArmInfo(
-            name=arm.name,
-            folder=folder_name(arm.name),
-            methods=[recipe.name for recipe in arm.recipes],
-            roles=list(arm.roles),
-        )
-        for arm in arms
-    ]
+    infos = list(map(arm_info, arms))
     # Settings that no `rolloutbench run` has, so that none adds to this folder.
     settings = {**study.info.settings, "protocol": "check", "arms": [arm.name for arm in arms]}
-    settings = {key: value for key, value in settings.items() if key not in _PER_ARM[1:]}
+    settings = {key: value for key, value in settings.items() if key not in PER_ARM[1:]}
     changes = {"arms": infos, "settings": settings, "command": "rolloutbench check"}
     return replace(
         study, info=study.info.model_copy(update=changes), arms=list(arms), folder=folder

@@ -1,7 +1,8 @@
 """Turns a protocol's rules and the user's method into arms."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any
 
@@ -9,8 +10,9 @@ from rolloutbench.config import Workload, load_workload
 from rolloutbench.errors import InputError, suggest
 from rolloutbench.files.settings import flatten
 from rolloutbench.methods import registry
-from rolloutbench.methods.registry import Recipe, method_of
+from rolloutbench.methods.registry import Recipe, method_of, plain_key
 from rolloutbench.protocol.file import ArmRule, ProtocolFile
+from rolloutbench.protocol.grid import ARM_TABLES, value_of
 from rolloutbench.protocol.needs import check_findings
 from rolloutbench.run.arm import CONTROL, Arm
 from rolloutbench.types import Family
@@ -18,14 +20,31 @@ from rolloutbench.types import Family
 BASELINE = "baseline"
 METHOD = "{method}"
 MAX_ARMS = 500
+MAX_SCALE = 1024
 
 # Each stands for the part of --method that is of its family, or else for its default.
 _SLOTS = {
     "{drafter}": (Family.SPECULATIVE_DECODING, "history-draft"),
     "{pipeline}": (Family.PIPELINE_DECOUPLING, "areal"),
 }
-# An arm may differ from the others in these alone: one cluster, with one model, serves them all.
-_ARM_TABLES = ("rollout", "train")
+_DEVICES = "devices"  # a key of `scale`
+
+
+@dataclass(frozen=True)
+class _Source:
+    """The workload, and the settings that every arm shares. Some of them are methods'."""
+
+    name: str
+    overrides: Mapping[str, Any]
+    recorded: Mapping[str, Any]
+    methods: set[str]
+
+    def load(self, own: Mapping[str, Any]) -> Workload:
+        given, recorded = (
+            {key: value for key, value in each.items() if not method_of(key, self.methods)}
+            for each in ({**self.overrides, **own}, self.recorded)
+        )
+        return load_workload(self.name, given, recorded)
 
 
 def make_arms(
@@ -34,8 +53,12 @@ def make_arms(
     method: Sequence[Recipe],
     workload: str,
     overrides: Mapping[str, Any],
+    recorded: Mapping[str, Any] | None = None,
 ) -> list[Arm]:
-    """Rules that come to the same methods and settings share one arm."""
+    """Rules that come to the same methods and settings share one arm.
+
+    `recorded` takes the place of defaults, of the workload and of the methods.
+    """
     given = _placeholders(name, protocol, method)
     drafts = [
         (rule, recipes, own)
@@ -48,11 +71,12 @@ def make_arms(
     methods = {recipe.name for _, recipes, _ in drafts for recipe in recipes}
     _check_targets(overrides, methods)
     _check_unswept(name, overrides, [own for rule, _, own in drafts if rule.sweep])
+    source = _Source(workload, overrides, recorded or {}, methods)
     arms: dict[str, Arm] = {}
     names: dict[str, str] = {}  # by nature
     for rule, recipes, own in drafts:
-        arm = _arm(name, rule, recipes, own, workload, overrides, methods)
-        twin = arms[names[nature]] if (nature := _nature(arm)) in names else None
+        arm = _arm(name, rule, recipes, own, source)
+        twin = arms[names[key]] if (key := nature(arm)) in names else None
         if rule.control:
             if twin is None or not recipes:
                 raise InputError(f"{name}: a control needs an earlier arm with the same methods")
@@ -67,7 +91,7 @@ def make_arms(
         if arm.name in arms:
             raise InputError(f'{name}: two different arms are called "{arm.name}"; name one')
         arms[arm.name] = arm
-        names.setdefault(nature, arm.name)
+        names.setdefault(key, arm.name)
     if BASELINE not in arms or arms[BASELINE].budget_of:
         raise InputError(f'{name}: no arm is the "{BASELINE}"; add an [[arm]] with no methods')
     check_findings(name, protocol.findings, list(arms.values()))
@@ -137,17 +161,19 @@ def _arm(
     rule: ArmRule,
     recipes: Sequence[Recipe],
     own: Mapping[str, Any],
-    workload: str,
-    overrides: Mapping[str, Any],
-    methods: set[str],
+    source: _Source,
 ) -> Arm:
+    # One cluster, with one model, serves every arm.
     for key in own:
         mine = method_of(key, {recipe.name for recipe in recipes})
-        if not mine and key.partition(".")[0].lower() not in _ARM_TABLES:
+        if not mine and key.partition(".")[0].lower() not in ARM_TABLES:
             raise InputError(
                 f"{protocol}: an arm cannot set {key}, only rollout, train and its methods' keys"
             )
-    settings = {**overrides, **own}
+    factors = _factors(protocol, rule, source)
+    share = factors.pop(_DEVICES, 1.0)
+    own = {**_scaled(source.load({}), factors), **own} if factors else own
+    settings = {**source.recorded, **source.overrides, **own}
     recipes = [
         recipe.with_params(
             {k.rpartition(".")[2]: v for k, v in settings.items() if method_of(k, {recipe.name})}
@@ -156,11 +182,14 @@ def _arm(
     ]
     label = rule.name or (CONTROL if rule.control else "+".join(r.name for r in recipes))
     shown = {} if rule.name and not rule.sweep else own
-    name = " ".join([label or BASELINE, *(f"{k.rpartition('.')[2]}={v}" for k, v in shown.items())])
+    words = [label or BASELINE, *(f"{k.rpartition('.')[2]}={v}" for k, v in shown.items())]
+    if not rule.name:
+        words += [f"devices x{share:g}"] * (share != 1) + ["untuned"] * (not rule.tune)
+    name = " ".join(words)
     try:
-        own_workload = _workload(workload, settings, methods)
+        own_workload = source.load(own)
     except InputError as error:
-        _workload(workload, overrides, methods)  # the mistake may be in --set, and not in the file
+        source.load({})  # the mistake may be in --set, and not in the file
         raise InputError(f'{protocol}: the settings of arm "{name}" do not fit {error}') from None
     arm = Arm(
         name,
@@ -170,6 +199,8 @@ def _arm(
         own,
         probe_drift=rule.probe == "drift",
         budget_of=BASELINE if rule.matched_cost else None,
+        device_share=share,
+        tunable=rule.tune,
     )
     if arm.probe_drift and not arm.drafter:
         raise InputError(
@@ -178,25 +209,40 @@ def _arm(
     return arm
 
 
-def _workload(name: str, settings: Mapping[str, Any], methods: set[str]) -> Workload:
-    return load_workload(name, {k: v for k, v in settings.items() if not method_of(k, methods)})
+def _factors(protocol: str, rule: ArmRule, source: _Source) -> dict[str, float]:
+    factors = {key.lower(): factor for key, factor in flatten(rule.scale).items()}
+    values = flatten(source.load({}).model_dump(include=set(ARM_TABLES))) if factors else {}
+    numbers = [_DEVICES, *(key for key, value in values.items() if type(value) in (int, float))]
+    for key, factor in factors.items():
+        if key not in numbers:
+            raise InputError(f"{protocol}: an arm cannot scale {key}; {suggest(key, numbers)}")
+        most = 1 if key == _DEVICES else MAX_SCALE
+        if type(factor) not in (int, float) or not 0 < factor <= most:
+            raise InputError(f"{protocol}: the scale of {key} must be above 0 and at most {most}")
+    return factors
 
 
-def _nature(arm: Arm) -> str:
+def _scaled(workload: Workload, factors: Mapping[str, float]) -> dict[str, Any]:
+    """A count is rounded up, so that it stays above 0."""
+    values = {key: value_of(workload, key) for key in factors}
+    return {
+        key: math.ceil(value * factors[key]) if isinstance(value, int) else value * factors[key]
+        for key, value in values.items()
+    }
+
+
+def nature(arm: Arm) -> str:
     """Equal for arms whose runs would be the same."""
     methods = sorted(info.model_dump_json() for info in arm.methods())
-    return repr((methods, arm.workload.model_dump(), arm.budget_of))
+    return repr((methods, arm.workload.model_dump(), arm.budget_of, arm.device_share, arm.tunable))
 
 
 def _check_unswept(
     name: str, overrides: Mapping[str, Any], swept: Sequence[Mapping[str, Any]]
 ) -> None:
-    def plain(key: str) -> str:
-        return key.lower().replace("_", "-").removeprefix("method.")
-
-    taken = {plain(key) for own in swept for key in own}
+    taken = {plain_key(key) for own in swept for key in own}
     for key in overrides:
-        if plain(key) in taken:
+        if plain_key(key) in taken:
             raise InputError(
                 f"--set {key}: {name} sweeps that key itself; for other values, write a protocol "
                 "file with its own [arm.sweep]"

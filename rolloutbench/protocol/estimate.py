@@ -1,9 +1,12 @@
 """Estimates how long a study's runs will take here, by rehearsing them under a cost profile."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from rolloutbench.cluster.scripted import Play
 from rolloutbench.protocol.study import Study
+from rolloutbench.protocol.tuning import tuning_leaders
 from rolloutbench.run.arm import Arm
 from rolloutbench.run.rehearsal import rehearse
 
@@ -37,7 +40,7 @@ def estimate(study: Study) -> dict[str, float] | None:
     seconds = {}
     for arm in study.arms:
         train, rollout = arm.workload.train, arm.workload.rollout
-        step_s, work_s, _ = rehearsed(arm, devices)
+        step_s, work_s, _ = rehearsed(arm, len(arm.devices(study.site.devices)))
         steps = train.steps * (baseline_step_s / step_s if arm.budget_of else 1)
         # In units of one step's batch. The virtual clock does every device's work in turn.
         batches = _PROBE_PASSES * (train.steps.bit_length() + 1) if arm.probe_drift else 0.0
@@ -46,3 +49,12 @@ def estimate(study: Study) -> dict[str, float] | None:
             batches += responses / (rollout.prompts_per_step * rollout.group_size)
         seconds[arm.name] = steps * (work_s if study.site.virtual else step_s) + batches * batch_s
     return seconds
+
+
+def pilot_seconds(study: Study, seconds: Mapping[str, float]) -> float:
+    """If the grid is not extended, and two of its points go on past the first seed."""
+    if not (grid := study.info.grid) or study.info.tuning:
+        return 0.0
+    points = math.prod(map(len, grid.values.values()))
+    runs = points + min(points, 2) * (grid.seeds - 1)
+    return runs * sum(seconds[arm] for arm in set(tuning_leaders(study.untuned).values()))

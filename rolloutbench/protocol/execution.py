@@ -1,83 +1,110 @@
-"""Runs what a study's folder still lacks."""
+"""Runs what a study's folder still lacks: its pilots, and then its seeds, one look at a time."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
-from queue import Empty, SimpleQueue
-from time import perf_counter
-from typing import Protocol
+from pathlib import Path
 
+from rolloutbench.analysis.decision import is_decided
+from rolloutbench.analysis.run import CrossingRule
+from rolloutbench.analysis.study import load_study
 from rolloutbench.cluster.profile import load_profile
 from rolloutbench.errors import RunError
-from rolloutbench.protocol.folder import PROFILE_FILE, locked
+from rolloutbench.ports import Rig
+from rolloutbench.protocol.folder import PROFILE_FILE, folder_name, locked, set_aside
 from rolloutbench.protocol.study import Study
-from rolloutbench.record.schema import STUDY_FILE
+from rolloutbench.protocol.tuning import Pilot, read_pilot, tune
+from rolloutbench.record.schema import PILOT_FOLDER, STUDY_FILE
 from rolloutbench.record.store import replace_file, write_model
-from rolloutbench.run.runner import Job, Runner, measure_profile
+from rolloutbench.run.pool import Pool, Progress
+from rolloutbench.run.runner import Job, measure_profile
 from rolloutbench.run.site import Site
 
 
-class Progress(Protocol):
-    def begin(self, job: Job) -> None: ...
-
-    def step(self, step: int) -> None:
-        """Only while the runs are made one at a time."""
-
-    def end(self, job: Job) -> None: ...
+def run_study(study: Study, progress: Progress, crossing: str = CrossingRule.INTERPOLATED) -> None:
+    """`crossing` is the rule by which a look is judged."""
+    with locked(study.folder, study.stored):
+        _Execution(study, progress).run(crossing)
 
 
-def run_study(study: Study, progress: Progress) -> None:
-    with locked(study.folder, study.info):
-        by_seed = [list(jobs) for _, jobs in groupby(study.missing(), lambda job: job.seed)]
-        if not by_seed:
-            return
-        site = _with_profile(study) if study.site.virtual else study.site
-        start, workload = perf_counter(), study.baseline.workload
-        with site.open_many(workload, study.task, len(by_seed)) as rigs:
-            runners = [Runner(site, rig, study.task, perf_counter() - start) for rig in rigs]
-            for arm in study.arms:
-                arm.require(rigs[0].capabilities, site.devices, site.engine)
-            for runner in runners:
-                runner.warm_up(workload)
+class _Execution:
+    """It writes nothing until a cluster has started, so a study that cannot run leaves nothing."""
+
+    def __init__(self, study: Study, progress: Progress) -> None:
+        self._study = study
+        self._saved = study.stored
+        self._edited = study.edited
+        self._site = _with_profile(study) if study.site.virtual else study.site
+        workload = study.baseline.workload
+        self._pool = Pool(self._site, workload, study.task, progress, self._begin)
+        self._begun = False
+
+    def run(self, crossing: str) -> None:
+        with self._pool:
             try:
-                write_model(study.folder / STUDY_FILE, study.info)
-                if site.virtual and site.profile and not (study.folder / PROFILE_FILE).exists():
-                    replace_file(study.folder / PROFILE_FILE, site.profile.write)
-                _share_out(by_seed, runners, progress)
+                self._tune()
+                self._look(crossing)
             except (RunError, OSError) as error:
+                if not self._begun:
+                    raise
                 raise RunError(
-                    f"{error}\nFinished steps are in {study.folder}, and the same command goes on "
-                    "with the study."
+                    f"{error}\nFinished steps are in {self._study.folder}, and the same command "
+                    "goes on with the study."
                 ) from error
 
+    def _tune(self) -> None:
+        study = self._study
+        if self._edited:
+            self._save()
+        if study.info.grid:
+            tuning = tune(study.untuned, study.info.grid, study.folder, self._pilots)
+            self._study = study.tuned(tuning)
+            self._save()
 
-def _share_out(by_seed: list[list[Job]], runners: Sequence[Runner], progress: Progress) -> None:
-    """A runner takes a whole seed, so that paired arms meet the very same devices."""
-    waiting: SimpleQueue[list[Job]] = SimpleQueue()
-    for jobs in by_seed:
-        waiting.put(jobs)
+    def _pilots(self, groups: list[list[Job]]) -> dict[Path, Pilot]:
+        missing = ([job for job in jobs if not job.done] for jobs in groups)
+        self._pool.make("pilot run", list(filter(None, missing)))
+        return {job.folder: read_pilot(job.folder) for jobs in groups for job in jobs}
 
-    def work(runner: Runner, on_step: Callable[[int], None]) -> None:
-        while True:
-            try:
-                jobs = waiting.get_nowait()
-            except Empty:
+    def _look(self, crossing: str) -> None:
+        for seeds in self._study.looks:
+            study = self._study = self._study.with_seeds(seeds)
+            if self._saved:
+                self._save()
+            by_seed = groupby(study.missing(), lambda job: job.seed)
+            self._pool.make("run", [list(jobs) for _, jobs in by_seed])
+            if seeds == study.looks[-1] or is_decided(load_study(study.folder, crossing=crossing)):
                 return
-            for job in jobs:
-                progress.begin(job)
-                runner.run(job, on_step)
-                progress.end(job)
 
-    if len(runners) == 1:
-        work(runners[0], progress.step)
-        return
-    pool = ThreadPoolExecutor(len(runners))
-    try:
-        for done in as_completed([pool.submit(work, each, lambda step: None) for each in runners]):
-            done.result()
-    finally:
-        pool.shutdown(wait=False)  # after a failure, closing their clusters ends the others
+    def _begin(self, rig: Rig) -> None:
+        study, site = self._study, self._site
+        for arm in study.arms:
+            arm.require(rig.capabilities, site.devices, site.engine)
+        self._begun = True
+        self._save()
+        if site.virtual and site.profile and not (study.folder / PROFILE_FILE).exists():
+            replace_file(study.folder / PROFILE_FILE, site.profile.write)
+
+    def _save(self) -> None:
+        """Runs that the new study.json would misdescribe are moved away before it is written."""
+        study, folder = self._study, self._study.folder
+        was = {arm.name: arm.tuned for arm in self._saved.arms} if self._saved else {}
+        retuned = [arm.name for arm in study.arms if was.get(arm.name, arm.tuned) != arm.tuned]
+        stale = _with_copies(study, [*self._edited, *retuned])
+        pilots = [folder / PILOT_FOLDER / folder_name(name) for name in self._edited]
+        set_aside(folder, [*(folder / folder_name(name) for name in stale), *pilots])
+        if study.info != self._saved:
+            write_model(folder / STUDY_FILE, study.info)
+        self._saved, self._edited = study.info, ()
+
+
+def _with_copies(study: Study, names: Iterable[str]) -> set[str]:
+    """These arms, and those whose runs were modelled on theirs."""
+    found = set(names)
+    for arm in study.arms:
+        if found & {arm.control_of, arm.budget_of}:
+            found.add(arm.name)
+    return found
 
 
 def _with_profile(study: Study) -> Site:

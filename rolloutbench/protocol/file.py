@@ -10,7 +10,7 @@ from rolloutbench.config import Count
 from rolloutbench.errors import InputError, suggest
 from rolloutbench.files.settings import Section, read_toml, validate
 
-Finding = Literal["acceptance", "composition", "discarded", "staleness", "ranking_changed"]
+Finding = Literal["acceptance", "composition", "discarded", "fair", "staleness", "ranking_changed"]
 
 
 class ArmRule(Section):
@@ -19,10 +19,12 @@ class ArmRule(Section):
     role: str | None = None
     set: dict[str, Any] = Field(default_factory=dict)
     sweep: dict[str, Any] = Field(default_factory=dict)
+    scale: dict[str, Any] = Field(default_factory=dict)  # factors on the workload's values
     expand: Literal["parts", "rungs", "pairs"] | None = None
     probe: Literal["drift"] | None = None
     control: bool = False
     matched_cost: bool = False
+    tune: bool = True  # in a study that is tuned
 
     @property
     def implied(self) -> list[str]:
@@ -35,6 +37,7 @@ class ProtocolFile(Section):
     title: str | None = None
     question: str = ""
     seeds: Count = 3
+    tune: bool = False  # as if --tune were given
     method: str | None = None  # where --method is not given
     min_devices: Count = 1  # under which some of its methods have nothing to act on
     findings: list[Finding] = Field(default_factory=list)

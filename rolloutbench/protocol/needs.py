@@ -27,6 +27,7 @@ def check_findings(name: str, findings: Sequence[Finding], arms: Sequence[Arm]) 
             sum(bool(arm.control_of) for arm in arms) == count("control") == count("method") == 1,
             'exactly one arm with control = true, and role = "method" on no arm but its model',
         ),
+        "fair": (count("method") == 1, 'exactly one arm with role = "method"'),
         "staleness": (len(bounded) > 1, 'a sweep of a method\'s bound, such as "areal.bound"'),
         "ranking_changed": (any(arm.budget_of for arm in arms), "an arm with matched_cost = true"),
     }

@@ -10,12 +10,15 @@ from rolloutbench import seeds
 from rolloutbench.cluster import hardware
 from rolloutbench.errors import InputError
 from rolloutbench.methods import registry
+from rolloutbench.protocol import stored
 from rolloutbench.protocol.arms import BASELINE, make_arms
 from rolloutbench.protocol.file import ProtocolFile, load_protocol
-from rolloutbench.protocol.folder import choose_folder, folder_name
-from rolloutbench.record.schema import ArmInfo, Status, StudyInfo
+from rolloutbench.protocol.folder import default_folders, folder_name, obstacle, stored_study
+from rolloutbench.protocol.grid import read_grid
+from rolloutbench.protocol.tuning import tuned_arms
+from rolloutbench.record.schema import ArmInfo, ArmTuning, StudyInfo
 from rolloutbench.run.arm import Arm
-from rolloutbench.run.runner import Job, status_of
+from rolloutbench.run.runner import Job
 from rolloutbench.run.site import Site
 from rolloutbench.run.siting import DEFAULT_VIRTUAL_DEVICES, choose_site, virtual_site
 from rolloutbench.tasks import Task, load_task
@@ -39,6 +42,10 @@ class Order:
     cluster: str = "local"
     ray_address: str | None = None
     first_seed: int = 0
+    tune: bool = False
+    looks: tuple[int, ...] = ()
+    timing: str | None = None
+    remake: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,11 @@ class Study:
     site: Site
     task: Task
     folder: Path
+    looks: tuple[int, ...]  # the counts of seeds to run, each only if the one before is undecided
+    untuned: list[Arm]  # as the protocol gives them
+    stored: StudyInfo | None = None  # what the folder held when this was planned
+    edited: tuple[str, ...] = ()  # arms to be made again
+    notes: tuple[str, ...] = ()  # for the user, on what was taken from the folder
 
     @property
     def baseline(self) -> Arm:
@@ -67,7 +79,35 @@ class Study:
         return self.folder / folder_name(arm) / f"seed-{seed}"
 
     def missing(self) -> list[Job]:
-        return [job for job in self.jobs() if status_of(job.folder) is not Status.COMPLETE]
+        return [job for job in self.jobs() if not job.done or job.arm.name in self.edited]
+
+    def with_seeds(self, count: int) -> "Study":
+        info, first = self.info, self.info.seeds[0]
+        changes = {
+            "seeds": list(range(first, first + count)),
+            "outgrown": info.outgrown or count not in info.looks,
+            "settings": {**info.settings, "seeds": count},
+        }
+        return replace(self, info=info.model_copy(update=changes))
+
+    def tuned(self, tuning: Mapping[str, ArmTuning]) -> "Study":
+        arms, named = tuned_arms(self.untuned, tuning), {arm.name for arm in self.untuned}
+        changes = {
+            "arms": [*map(arm_info, arms), *(a for a in self.info.arms if a.name not in named)],
+            "tuning": {**(self.info.tuning or {}), **tuning},
+        }
+        return replace(self, arms=arms, info=self.info.model_copy(update=changes))
+
+
+def arm_info(arm: Arm) -> ArmInfo:
+    return ArmInfo(
+        name=arm.name,
+        folder=folder_name(arm.name),
+        methods=[each.name for each in arm.methods()],
+        overrides=dict(arm.overrides),
+        roles=list(dict.fromkeys(arm.roles)),
+        tuned=dict(arm.tuned),
+    )
 
 
 def _turn(arm: Arm, seed: int) -> tuple[bool, bool, int]:
@@ -77,19 +117,66 @@ def _turn(arm: Arm, seed: int) -> tuple[bool, bool, int]:
 
 def plan_study(order: Order) -> Study:
     """Checks all that can be known without loading weights, and writes nothing."""
+    fresh = _plan(order, {})
+    if order.out is not None:
+        found = _placed(order, fresh, order.out)
+        if isinstance(found, str):
+            raise InputError(f"{order.out} {found}")
+        return found
+    # The folder that holds this very study, or else the first that is free.
+    tries = (_placed(order, fresh, folder) for folder in default_folders(fresh.info))
+    return next(found for found in tries if isinstance(found, Study))
+
+
+def _placed(order: Order, fresh: Study, folder: Path) -> Study | str:
+    """The study as it would run in this folder, or why it cannot."""
+    elsewhere = "Nothing was changed; choose another --out"
+    if (old := stored_study(folder)) is None:
+        problem = obstacle(folder, fresh.info)
+        return f"{problem}. {elsewhere}" if problem else replace(fresh, folder=folder)
+    recorded = stored.recorded_defaults(old, fresh.info, order.workload)
+    study = _plan(order, recorded) if recorded else fresh
+    if changed := stored.conflicts(old, study.info):
+        return f"holds a study with other settings: {'; '.join(changed[:4])}. {elsewhere}"
+    if (edited := stored.edited_arms(old, study.arms)) and not order.remake:
+        return (
+            f"holds a study with other settings: the code of a method has changed in "
+            f"{', '.join(edited)}. Add --remake to make those arms again and keep the others. "
+            f"{elsewhere} for a new study"
+        )
+    if order.out is None and stored.adds_to(old, study.info):
+        return "holds a smaller study"
+    info = stored.merged(old, study.info)
+    if len({arm.folder.lower() for arm in info.arms}) < len(info.arms):
+        return f"has an arm whose folder a new arm would share. {elsewhere}"
+    asked = study.looks if order.seeds or order.looks or not old.looks else info.looks
+    looks = tuple(count for count in asked if count >= len(old.seeds)) or (len(old.seeds),)
+    kept = ", ".join(f"{key} = {value}" for key, value in recorded.items())
+    notes = [f"The study goes on with the settings recorded in it: {kept}."] if kept else []
+    study = replace(study, info=info, folder=folder, looks=looks, stored=old)
+    study = replace(study, edited=tuple(edited), notes=tuple(notes)).with_seeds(looks[0])
+    return study.tuned(old.tuning) if old.tuning else study
+
+
+def _plan(order: Order, recorded: Mapping[str, Any]) -> Study:
     name, protocol = load_protocol(order.protocol)
     given = protocol.method if order.method is None else order.method
     method = [] if given is None else registry.parse(given)
     overrides = {**order.overrides, **({"train.steps": order.steps} if order.steps else {})}
-    arms = make_arms(name, protocol, method, order.workload, overrides)
+    arms = make_arms(name, protocol, method, order.workload, overrides, recorded)
     if len({folder_name(arm.name).lower() for arm in arms}) < len(arms):
         raise InputError(f"{name}: two arms would share a folder; give them plainer names")
     workload = next(arm.workload for arm in arms if arm.name == BASELINE)
     flags = (order.clock, order.profile, order.engine, order.cluster, order.ray_address)
     site = choose_site(workload, order.devices, *flags)
     site = _emulated_on_one_gpu(order, site, arms) or site
+    site = replace(site, timing=order.timing)
+    if order.timing == "turns" and not (site.takes_turns or site.virtual):
+        raise InputError("--timing turns needs --engine torch and --cluster local")
+    # On one device, an arm that asks for fewer would only repeat another.
+    arms = [arm for arm in arms if arm.device_share == 1 or len(site.devices) > 1]
     for arm in arms:
-        arm.check(site.devices, site.market(arm.workload))
+        arm.check(arm.devices(site.devices), site.market(arm.workload))
         if arm.control_of and arm.budget_of:
             raise InputError(f"{name}: an arm cannot be a control and have a matched cost too")
     arms, site = _within_reach(arms, [recipe.name for recipe in method], site)
@@ -105,7 +192,9 @@ def plan_study(order: Order) -> Study:
         raise InputError(f"{name}: train.eval_every must be 0 in all arms or in none")
     task = load_task(widest)
     info = _info(order, name, protocol, [recipe.name for recipe in method], arms, site, task)
-    return Study(info, arms, site, task, choose_folder(order.out, info))
+    if order.tune or protocol.tune or "fair" in protocol.findings:
+        info = info.model_copy(update={"grid": read_grid(workload)})
+    return Study(info, arms, site, task, Path(), tuple(info.looks), arms)
 
 
 def _emulated_on_one_gpu(order: Order, site: Site, arms: list[Arm]) -> Site | None:
@@ -152,7 +241,10 @@ def _info(
     site: Site,
     task: Task,
 ) -> StudyInfo:
-    count = order.seeds or protocol.seeds
+    if order.looks and order.seeds not in (None, order.looks[-1]):
+        raise InputError("--looks says how many seeds to run; leave out --seeds")
+    looks = list(order.looks) or [order.seeds or protocol.seeds]
+    count = looks[0]
     workload = next(arm.workload for arm in arms if arm.name == BASELINE)
     settings = {
         "protocol": name,
@@ -180,18 +272,10 @@ def _info(
         method=method,
         workload=workload.name,
         seeds=list(range(order.first_seed, order.first_seed + count)),
-        arms=[
-            ArmInfo(
-                name=arm.name,
-                folder=folder_name(arm.name),
-                methods=[each.name for each in arm.methods()],
-                overrides=dict(arm.overrides),
-                roles=list(dict.fromkeys(arm.roles)),
-            )
-            for arm in arms
-        ],
+        arms=list(map(arm_info, arms)),
         command=_command(order),
         settings=settings,
+        looks=looks,
     )
 
 
@@ -208,9 +292,12 @@ def _command(order: Order) -> str:
         "profile",
         "engine",
         "cluster",
+        "timing",
     ):
         if (value := getattr(order, flag)) != getattr(Order, flag):
             words += ["--" + flag.replace("_", "-"), str(value)]
+    words += ["--tune"] * order.tune
+    words += ["--looks", ",".join(map(str, order.looks))] * bool(order.looks)
     for key, value in order.overrides.items():
         words += ["--set", f"{key}={str(value).lower() if isinstance(value, bool) else value}"]
     return shlex.join(words)

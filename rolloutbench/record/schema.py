@@ -15,6 +15,9 @@ FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 STUDY_FILE = "study.json"
 INTERRUPTED_FOLDER = "interrupted"  # inside a run: its earlier attempts, each a run of its own
+# Inside a study. No arm's folder begins with an underscore.
+PILOT_FOLDER = "_pilots"  # the runs that tuned its arms
+REPLACED_FOLDER = "_replaced"  # the runs of arms whose code or tuning has changed since
 HOST = -1  # the `worker` of a span that ran on no device
 
 _INT, _FLOAT, _TEXT, _BOOL = pa.int64(), pa.float64(), pa.string(), pa.bool_()
@@ -192,6 +195,7 @@ class RunInfo(BaseModel):
     eval_s: float | None = None
     recording: Recording | None = None  # set where a Recorder timed someone else's loop
     usage: list[dict[str, float | None]] = Field(default_factory=list)  # by worker
+    turns: str | None = None  # equal for runs that took turns, step by step
     timing_reliable: bool = True
     warnings: list[str] = Field(default_factory=list)
 
@@ -202,6 +206,31 @@ class ArmInfo(BaseModel):
     methods: list[str]
     overrides: dict[str, Any] = Field(default_factory=dict)  # workload keys that the protocol set
     roles: list[str] = Field(default_factory=list)  # "baseline", "method", "drafter", ...
+    tuned: dict[str, Any] = Field(default_factory=dict)  # workload keys that tuning changed
+
+
+class Trial(BaseModel):
+    """One point of the grid, for one arm."""
+
+    settings: dict[str, Any]
+    cost: float | None  # the median device-seconds to a lasting q; null where that is a miss
+    runs: int
+    reached: int
+    quality: float  # the median of the runs' last evaluations
+
+
+class ArmTuning(BaseModel):
+    chosen: dict[str, Any]
+    tried: list[Trial]
+    at_edge: bool  # the grid holds nothing beyond the chosen value of some key
+    device_seconds: float  # of its pilots; 0 for an arm that takes another's choice
+    same_as: str | None = None  # that other arm
+
+
+class Grid(BaseModel):
+    values: dict[str, list[Any]]  # by workload key, before any extension
+    seeds: int
+    extensions: int
 
 
 class StudyInfo(BaseModel):
@@ -215,7 +244,11 @@ class StudyInfo(BaseModel):
     seeds: list[int]
     arms: list[ArmInfo]
     command: str
-    settings: dict[str, Any]  # everything that must be equal for the study to go on
+    settings: dict[str, Any]  # what a command that goes on with the study is checked against
+    looks: list[int] = Field(default_factory=list)  # the counts of seeds that it first declared
+    outgrown: bool = False  # it has had a count of seeds that is none of those
+    grid: Grid | None = None  # set in a study that is tuned
+    tuning: dict[str, ArmTuning] | None = None  # by arm, once the pilots are done
 
 
 def price_of(device: str, prices: Mapping[str, float]) -> float | None:

@@ -10,6 +10,7 @@ from rolloutbench.analysis.checklist import checklist
 from rolloutbench.analysis.cost import default_quality
 from rolloutbench.analysis.describe import describe_run
 from rolloutbench.analysis.load import SUMMARY_FILE, load_runs
+from rolloutbench.analysis.run import CrossingRule
 from rolloutbench.analysis.study import load_study
 from rolloutbench.errors import InputError
 from rolloutbench.record.schema import STUDY_FILE
@@ -52,8 +53,9 @@ def compare_arms(
     devices: int | None,
     out: Path | None = None,
     about: Sequence[str] = (),
+    crossing: str = CrossingRule.INTERPOLATED,
 ) -> Json:
-    study = load_arms("compare", paths, quality, metric, devices, about=about)
+    study = load_arms("compare", paths, quality, metric, devices, about=about, crossing=crossing)
     summary = summarize(study)
     if out is not None:
         export_report(study, summary, out)
@@ -68,9 +70,10 @@ def compose_arms(
     devices: int | None,
     out: Path | None = None,
     about: Sequence[str] = (),
+    crossing: str = CrossingRule.INTERPOLATED,
 ) -> tuple[Json, Json]:
     """The composition, and the summary of its four arms."""
-    study = load_arms("compose", paths, quality, metric, devices, gain, about)
+    study = load_arms("compose", paths, quality, metric, devices, gain, about, crossing)
     summary = summarize(study)
     found = composition_json(study, summary, gain)
     summary |= {
@@ -92,6 +95,7 @@ def report_on(
     metric: str | None,
     devices: int | None,
     about: Sequence[str] = (),
+    crossing: str = CrossingRule.INTERPOLATED,
 ) -> tuple[Path, Json]:
     """The folder that was written, and the summary in it."""
     if not paths:
@@ -100,10 +104,10 @@ def report_on(
     home = home.parent if home.name in (STUDY_FILE, SUMMARY_FILE) else home
     if len(paths) == 1 and (home / STUDY_FILE).is_file():
         check_options(quality, devices)
-        study, out = load_study(home, quality, metric), out or home
+        study, out = load_study(home, quality, metric, crossing), out or home
         own = out.exists() and out.samefile(home)
     else:
-        study = load_arms("report", paths, quality, metric, devices, about=about)
+        study = load_arms("report", paths, quality, metric, devices, about=about, crossing=crossing)
         out, own = out or DEFAULT_OUT, False
     summary = summarize(study)
     export_report(study, summary, out, own_study=own)

@@ -89,6 +89,8 @@ def _claim(outcome: Outcome) -> Json:
         "gain": {"name": claim.gain.value, **outcome.gain.as_json()},
         "at_least": claim.at_least,
         "quality": outcome.quality,
+        "crossing": claim.crossing,
+        "baseline_tuned": outcome.baseline_tuned,
         "quality_loss": outcome.loss and asdict(outcome.loss),
         "max_quality_loss": claim.max_quality_loss,
         "differences": [
@@ -152,7 +154,8 @@ def _estimate(value: float | None, bounds: Json, form: str, unit: str = "") -> s
 def _evidence(claim: Json) -> str:
     gain = claim["gain"]
     exploratory = " (exploratory)" if gain["exploratory"] else ""
-    return f"{words.count(gain['n'], 'run')} of each arm{exploratory}, {claim['basis']}"
+    tuning = "" if claim["quality"] is None else f"; {words.tuning(claim['baseline_tuned'])}"
+    return f"{words.count(gain['n'], 'run')} of each arm{exploratory}, {claim['basis']}{tuning}"
 
 
 def _closing(summary: Json) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from rolloutbench.analysis.clocks import has_two_clocks, on_wall_clock
 from rolloutbench.analysis.composition import Square, compose, predicted_delta
 from rolloutbench.analysis.gains import GainName, default_gains
+from rolloutbench.analysis.replicates import was_tuned
 from rolloutbench.analysis.study import Study
 from rolloutbench.analysis.targets import FLIP_MARGIN, shown_targets
 from rolloutbench.errors import InputError, suggest
@@ -18,6 +19,7 @@ from rolloutbench.report.verdict import runs_of_each
 from rolloutbench.report.words import Json
 
 _SHARED = ("verdict", "hardware", "quality", "currency", "targets", "sensitivity", "headlines")
+_CONDUCT = ("crossing", "timing", "seeds_needed", "advice")
 
 
 def comparison_json(summary: Json) -> dict[str, Any]:
@@ -32,7 +34,7 @@ def comparison_json(summary: Json) -> dict[str, Any]:
         "clocks": summary["clocks"],
         "guarantee": candidate["guarantee"],
         "differences": candidate["differences"],
-        **{key: summary[key] for key in (*_SHARED, "validity", "exploration")},
+        **{key: summary[key] for key in (*_SHARED, "validity", "exploration", *_CONDUCT)},
     }
 
 
@@ -78,6 +80,7 @@ def composition_json(study: Study, summary: Json, gain: str | None = None) -> di
         "mode": summary["mode"],
         "hardware": summary["hardware"],
         "quality": study.quality,
+        "baseline_tuned": was_tuned(study.baseline.runs),
         "predicted_delta": predicted_delta(square),
         "by_gain": by_gain,
         "on_wall_clock": on_wall,
@@ -91,12 +94,14 @@ def composition_words(found: Json, summary: Json) -> str:
     doubt = "" if summary["timing_reliable"] else ", but the timing is unreliable"
     name = found["gain"]
     subject = f"cost {COSTS[name]}" if name in COSTS else f"the {name} gain"
+    tuning = ""
     if GainName(name).needs_quality:
+        tuning = f"; {words.tuning(found['baseline_tuned'])}"
         subject += f"{'' if name in COSTS else ' at quality'} {found['quality']:g}"
     return (
         f"For {found['a']} with {found['b']}, the verdict on {subject} is "
         f"{verdict_phrase(found)}; from {runs_of_each(found['delta']['n'])}, "
-        f"{summary['basis']}{doubt}."
+        f"{summary['basis']}{doubt}{tuning}."
     )
 
 

@@ -66,7 +66,7 @@ def cost_chart(study: Study) -> Chart | None:
         runs = replicates(arm.runs)
         medians = (median_cost(runs, target, currency) for target in targets)
         costs = [math.nan if cost is None or math.isinf(cost) else cost for cost in medians]
-        _line(axes, targets, costs, colours[arm], drawstyle="steps-pre")
+        _line(axes, targets, costs, colours[arm])
     if study.quality is not None:
         axes.axvline(study.quality, color=MUTED, linewidth=0.9, linestyle="--")
     axes.set(xlabel="target quality q", ylabel=f"C(q), {_UNITS[currency]}")
@@ -130,11 +130,11 @@ def arm_axes(colours: Mapping[Arm, str]) -> tuple[Figure, Axes]:
     return figure, figure.subplots()
 
 
-def _line(axes: Axes, x: object, y: object, colour: str, drawstyle: str = "default") -> None:
+def _line(axes: Axes, x: object, y: object, colour: str) -> None:
     width, layer = (0.8, 2) if colour == CROWD else (1.8, 3)
     x, y = np.asarray(x), np.asarray(y)
     marker = "o" if len(x) == 1 else ""
-    axes.plot(x, y, color=colour, linewidth=width, zorder=layer, drawstyle=drawstyle, marker=marker)
+    axes.plot(x, y, color=colour, linewidth=width, zorder=layer, marker=marker)
 
 
 def _points(run: Run, currency: Currency) -> np.ndarray:

@@ -5,6 +5,7 @@ from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.study import Study
 from rolloutbench.report import bars, curves, detail_tables, logs, tables
 from rolloutbench.report.blocks import Chart, Section, Table
+from rolloutbench.report.conduct import conduct_words, tuning_table
 from rolloutbench.report.exploration.arms import exploration_tables, exploration_words
 from rolloutbench.report.exploration.charts import exploration_charts
 from rolloutbench.report.findings import FINDINGS, in_summary
@@ -45,11 +46,13 @@ def sections(study: Study, summary: Json) -> list[Section]:
         ),
         _section("Cost to quality", costs, qualities),
         _section("Fewer tokens, or cheaper ones", [], levers),
+        _section("How the study was run", [tuning_table(summary)], [], conduct_words(summary)),
         _section("Checklist", checklists, []),
     ]
     for key, found, text in in_summary(summary):
         finding, charts = FINDINGS[key], CHARTS[key](study, found)
-        drafted.append(_section(finding.title, finding.tables(found), [*charts], text))
+        section = _section(finding.title, finding.tables(found), [*charts], text)
+        drafted.insert(0 if finding.leads else len(drafted), section)
     headlines = detail_tables.headline_table(summary)
     explored, arms = summary["exploration"], logs.by_arm(summary)
     drafted += [

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rolloutbench.analysis.load import REPORT_FILE, SUMMARY_FILE, TABLE_FOLDER
+from rolloutbench.analysis.run import CrossingRule
 from rolloutbench.analysis.study import Study, load_study
 from rolloutbench.report import folder as files
 from rolloutbench.report.blocks import Section
@@ -17,12 +18,12 @@ from rolloutbench.report.trace import as_trace
 from rolloutbench.report.words import Json
 
 
-def write_study(folder: Path) -> dict[str, Any]:
+def write_study(folder: Path, crossing: str = CrossingRule.INTERPOLATED) -> dict[str, Any]:
     """Write summary.json, report.md and report.html from the records in `folder`.
 
     Exports that an earlier `report` left there are written again, so that none is out of date.
     """
-    study = load_study(folder)
+    study = load_study(folder, crossing=crossing)
     summary = summarize(study)
     files.write_files(folder, {SUMMARY_FILE: _as_json(summary)})
     if files.has_exports(folder):

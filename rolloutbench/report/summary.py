@@ -8,8 +8,10 @@ from typing import Any
 from rolloutbench.analysis.checklist import checklist, differences, guarantee
 from rolloutbench.analysis.clocks import clock_warnings
 from rolloutbench.analysis.cost import count_reached
+from rolloutbench.analysis.decision import pace
 from rolloutbench.analysis.describe import describe_run
 from rolloutbench.analysis.exploration.arms import explore_arms
+from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.matched import mixed_devices
 from rolloutbench.analysis.replicates import (
     distinct_metrics,
@@ -20,6 +22,7 @@ from rolloutbench.analysis.replicates import (
 )
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.report import words
+from rolloutbench.report.conduct import conduct, conduct_warnings
 from rolloutbench.report.detail import detail, detail_warnings
 from rolloutbench.report.exploration.arms import exploration_warnings
 from rolloutbench.report.findings import find_all
@@ -53,6 +56,8 @@ def summarize(study: Study) -> dict[str, Any]:
         "verdict": verdict(study, answer),
         "warnings": list(dict.fromkeys([*detail_warnings(study, details), *_warnings(study)])),
         "quality": study.quality,
+        "crossing": study.runs[0].crossing.value,
+        **conduct(study),
         "arms": {arm.name: _arm(study, arm) for arm in study.arms},
         "checklist": [asdict(item) for item in checklist(study.baseline.runs, candidates)],
         **details,
@@ -70,10 +75,17 @@ def _arm(study: Study, arm: Arm) -> dict[str, Any]:
     comparison = study.comparisons.get(arm.name)
     gains = comparison.gains if comparison else {}
     held = guarantee(arm.runs)
+    reliable = all(run.timing_reliable for run in (*study.baseline.runs, *arm.runs))
     own = checklist(study.baseline.runs, [(arm.runs, gains)] if comparison else [])
     return {
         "roles": list(arm.roles),
         "methods": list(arm.methods),
+        "params": {
+            method.name: {key: shareable_setting(value) for key, value in method.params.items()}
+            for run in arm.runs[:1]
+            for method in run.setup.methods or ()
+        },
+        "pace": pace(gains[GainName.STEP]).value if gains and reliable else None,
         "guarantee": held and held.value,
         "activations": total_activations(arm.runs),
         "inert": bool(inert_methods(arm.runs)),
@@ -106,14 +118,22 @@ def _warnings(study: Study) -> Iterator[str]:
     if len(metrics := distinct_metrics(study.runs)) > 1:
         yield f"The runs measure quality as {words.listing(metrics)}, so curves do not compare."
     bound = bounds(study)
-    swept = {arm.name: arm.overrides for arm in study.info.arms if "sweep" in arm.roles}
+    yield from conduct_warnings(study)
+    # What a sweep, a control or tuning changes is the point of the arm, and no oversight.
+    tuned = {key for arm in study.info.arms for key in arm.tuned}
+    swept = {
+        arm.name: {*arm.overrides, *(["devices"] if "plain" in arm.roles else [])}
+        for arm in study.info.arms
+        if {"sweep", "plain"} & set(arm.roles)
+    }
     for arm in study.arms:
         # Nothing lags at a bound of 0, which is why a sweep has that arm.
         if (inert := inert_methods(arm.runs)) and not (bound.get(arm) == 0 and len(inert) == 1):
             yield f"The arm {arm.name} is inert: {words.listing(inert)} never acted in it."
         if len(arm.runs) < len(study.info.seeds):
             yield f"The arm {arm.name} has {len(arm.runs)} of {len(study.info.seeds)} runs."
-        meant = swept.get(arm.name, {})
+        left_out = arm.name not in (study.info.tuning or {}) and not arm.roles
+        meant = swept.get(arm.name, set()) | (set() if left_out else tuned)
         if unlike := [each for each in _differences(study, arm) if each["key"] not in meant]:
             listed = "; ".join(map(words.difference, unlike[:MAX_DIFFERENCES]))
             if len(unlike) > MAX_DIFFERENCES:

@@ -27,6 +27,11 @@ CURRENCIES = {
     "tokens": "tokens",
     "money": "money",
 }
+COST_NOTES = {
+    "interpolated": "Costs are interpolated between the evaluations in brackets, and a run that "
+    "falls back is a miss.",
+    "first": "Costs are at the first evaluation to meet the target. In brackets, the one before.",
+}
 PHASE_NOTE = "Phases are shares of the step's wall time. Idle is a share of the device time."
 
 
@@ -40,9 +45,14 @@ def finished_runs(arm: Json) -> list[Json]:
 
 def mean(values: Iterable[float | None]) -> float | None:
     """Unknown if any value is."""
+    return fmean(known) if (known := _all_known(values)) else None
+
+
+def _all_known(values: Iterable[float | None]) -> list[float]:
+    """Empty if any is unknown."""
     given = list(values)
     known = [value for value in given if value is not None]
-    return fmean(known) if known and len(known) == len(given) else None
+    return known if len(known) == len(given) else []
 
 
 def over(part: float | None, whole: float | None) -> float | None:
@@ -106,6 +116,16 @@ def gain_tables(summary: Json) -> list[Table]:
     return tables
 
 
+def pace_lines(summary: Json) -> list[str]:
+    """A word for each arm's step, against the baseline's."""
+    return [
+        f"{name}: {arm['pace']} per step, {words.ratio(gain['ratio'])} "
+        f"({words.bounds(gain) or 'no interval'}){', and inert' * arm['inert']}"
+        for name, arm in summary["arms"].items()
+        if arm["pace"] and (gain := arm["gains"]["step"])["ratio"]
+    ]
+
+
 def cost_table(summary: Json) -> Table:
     priced = any(
         run["cost_to_quality"]["money"] for arm in summary["arms"].values() for run in arm["runs"]
@@ -121,29 +141,41 @@ def cost_table(summary: Json) -> Table:
 
     def cells(runs: Sequence[Json]) -> list[str]:
         costs = [run["cost_to_quality"] for run in runs]
-        known = [cost["reached"] for cost in costs if cost["reached"] is not None]
+        known = [met for cost in costs if (met := _met(cost, crossing)) is not None]
         reached = f"{sum(known)} of {len(known)}" if known else words.UNKNOWN
-        return [_quality(runs, "final"), reached, *(median_cost_cell(costs, key) for key in keys)]
+        medians = (median_cost_cell(costs, key, crossing) for key in keys)
+        return [_quality(runs, "final"), reached, *medians]
 
+    crossing = summary["crossing"]
     return Table(
         f"Cost to quality {summary['quality']:g}",
         ["arm", "quality", "reached", *(CURRENCIES[key] for key in keys)],
         _rows(summary, cells),
-        "Mean final quality, and median costs with misses as infinite. In brackets, the "
-        "evaluation before.",
+        f"Mean final quality, and median costs with misses as infinite. {COST_NOTES[crossing]}",
     )
 
 
-def median_cost_cell(costs: Sequence[Json], key: str) -> str:
-    values = [math.inf if cost["reached"] is False else cost[key] for cost in costs]
-    if not values or None in values:
-        return words.UNKNOWN
-    if math.isinf(middle := median(values)):
-        return "missed"
-    before = [math.inf if not c["reached"] else (c["before"] or {}).get(key) for c in costs]
-    known = [value for value in before if value is not None]
-    gloss = f"\n({words.number(median(known))})" if len(known) == len(before) else ""
-    return words.number(middle) + gloss
+def median_cost_cell(costs: Sequence[Json], key: str, crossing: str = "interpolated") -> str:
+    def middle(pick: Callable[[Json], Json | None]) -> float | None:
+        values = [
+            math.inf if _met(cost, crossing) is False else (pick(cost) or {}).get(key)
+            for cost in costs
+        ]
+        return median(known) if (known := _all_known(values)) else None
+
+    at, before = middle(lambda cost: cost), middle(lambda cost: cost["before"])
+    if at is None or math.isinf(at):
+        return words.UNKNOWN if at is None else "missed"
+    if before is None:
+        return words.number(at)
+    if crossing == "first":
+        return f"{words.number(at)}\n({words.number(before)})"
+    value = middle(lambda cost: cost["interpolated"])
+    return f"{words.number(value)}\n({words.number(before)}-{words.number(at)})"
+
+
+def _met(cost: Json, crossing: str) -> bool | None:
+    return cost["reached" if crossing == "first" else "lasting"]
 
 
 def checklist_table(summary: Json) -> Table:
@@ -187,12 +219,23 @@ def arms_table(summary: Json) -> Table:
             arm["guarantee"] or words.UNKNOWN,
             "\n".join(f"{method}: {n:,}" for method, n in arm["activations"].items())
             or ("no method" if arm["guarantee"] else words.UNKNOWN),
+            "\n".join(
+                f"{method}: {', '.join(f'{k} = {v}' for k, v in params.items() if v is not None)}"
+                for method, params in arm["params"].items()
+                if any(value is not None for value in params.values())
+            ),
             "; ".join(map(words.difference, arm["differences"]))
             or ("none" if arm["guarantee"] else "none recorded"),
         ]
         for name, arm in summary["arms"].items()
     ]
-    columns = ["arm", "guarantee", "times acted", "other settings unlike the baseline's"]
+    columns = [
+        "arm",
+        "guarantee",
+        "times acted",
+        "parameters",
+        "other settings unlike the baseline's",
+    ]
     return Table("Arms", columns, rows, prose=True)
 
 

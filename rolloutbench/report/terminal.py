@@ -10,6 +10,7 @@ from rich.text import Text
 from rolloutbench.report import detail_tables, logs, tables, words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.comparison import composition_section
+from rolloutbench.report.conduct import conduct_words, tuning_table
 from rolloutbench.report.exploration.arms import exploration_tables
 from rolloutbench.report.findings import FINDINGS, in_summary
 from rolloutbench.report.words import Json
@@ -25,7 +26,8 @@ def print_study(summary: Json) -> None:
         for table in FINDINGS[key].tables(found):
             print_table(console, table)
         _say(console, text + "\n")
-    print_verdict(summary)
+    print_table(console, tuning_table(summary))
+    print_verdict(summary, tables.pace_lines(summary))
 
 
 def print_comparison(summary: Json) -> None:
@@ -49,9 +51,11 @@ def print_composition(found: Json, summary: Json) -> None:
     print_verdict(summary)
 
 
-def print_verdict(summary: Json) -> None:
+def print_verdict(summary: Json, lines: Sequence[str] = ()) -> None:
     console = Console()
     _warn(console, summary["warnings"])
+    for line in filter(None, [conduct_words(summary), *lines]):
+        _say(console, line)
     _say(console, f"Verdict: {summary['verdict']}", "bold")
 
 
@@ -154,7 +158,7 @@ def _costs(runs: Sequence[Json]) -> Table:
             for name, cost in costs
             if cost["target"] is not None
         ],
-        "At the first evaluation that meets the target. In brackets, the one before.",
+        tables.COST_NOTES["interpolated"],
     )
 
 

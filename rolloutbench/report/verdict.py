@@ -8,14 +8,17 @@ from rolloutbench.analysis.cost import (
     cost_to_quality,
     default_currency,
     met_before_training,
+    on_one_rule,
     relapse,
 )
 from rolloutbench.analysis.gains import Comparison, GainName
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain, estimate_gain
+from rolloutbench.analysis.looks import confidence_for, outgrown
 from rolloutbench.analysis.matched import priced_apart
 from rolloutbench.analysis.phases import rollout_share
-from rolloutbench.analysis.replicates import inert_methods, replicates
+from rolloutbench.analysis.replicates import inert_methods, replicates, was_tuned
 from rolloutbench.analysis.run import Run
+from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.report import words
 from rolloutbench.types import Mode
@@ -29,9 +32,24 @@ class Answer:
 
     text: str
     with_gains: bool = False  # the subject's gains over the baseline follow it
+    runs: int | None = None  # of each arm that it rests on, if not all
+    tuned: bool | None = None  # true where the finding itself chose the baseline's settings
 
 
 def verdict(study: Study, answer: Answer | None = None) -> str:
+    text = _sentence(study, answer)
+    if len(study.arms) == 1 or text.startswith("No verdict yet"):
+        return text
+    caveats = []
+    if study.quality is not None:
+        tuned = (answer and answer.tuned) or was_tuned(study.baseline.runs)
+        caveats.append(words.tuning(tuned))
+    if outgrown(study.runs):
+        caveats.append("the study grew past the seeds that it declared, so this is no proof")
+    return "; ".join([text.removesuffix("."), *caveats]) + "."
+
+
+def _sentence(study: Study, answer: Answer | None) -> str:
     if answer is None:
         if len(study.arms) <= MAX_ARMS_FOR_ONE_SUBJECT or study.with_role("method"):
             return _on_gains(study)
@@ -45,7 +63,7 @@ def verdict(study: Study, answer: Answer | None = None) -> str:
         return f"No verdict yet: {fewest} has no finished run ({basis})."
     reliable = all(run.timing_reliable for run in study.runs)
     doubt = "" if reliable else ", but the timing is unreliable"
-    return f"{answer.text}; from {runs_of_each(n)}, {basis}{doubt}."
+    return f"{answer.text}; from {runs_of_each(answer.runs or n)}, {basis}{doubt}."
 
 
 def runs_of_each(n: int) -> str:
@@ -92,14 +110,17 @@ def _on_gains(study: Study) -> str:
     if priced_apart(runs):
         unit, per_step, to_quality = "money", GainName.MONEY, _money_to_quality(study, arm)
     clauses = [_clause(comparison.gains[per_step], f"in {unit} per step", reliable)]
-    if comparison.quality is not None:
+    amiss = why_incomparable([replicates(study.baseline.runs), replicates(arm.runs)])
+    if comparison.quality is not None and not amiss:
         early = any(met_before_training(run, comparison.quality) for run in runs)
         clauses.append(_to_quality(comparison, to_quality, reliable, early))
         if not any(run.steps.count for run in runs):  # curves against time
             del clauses[0]
     opening = "Against" if reliable else "No verdict, because the timing is unreliable: against"
     caveat = "; with no target, quality is not compared" if comparison.quality is None else ""
-    if fallen := sum(bool(relapse(run, comparison.quality)) for run in replicates(arm.runs)):
+    if amiss:
+        caveat = f"; quality is not compared, because {amiss}"
+    elif fallen := sum(bool(relapse(run, comparison.quality)) for run in replicates(arm.runs)):
         caveat = f"; but in {words.count(fallen, 'run')} it falls back well under that quality"
     return (
         f"{opening} the baseline, {arm.name} {' and '.join(clauses)}, from {evidence}, "
@@ -131,11 +152,12 @@ def _clause(gain: Gain, cost: str, reliable: bool) -> str:
 
 
 def _money_to_quality(study: Study, arm: Arm) -> Gain:
+    arms = on_one_rule([replicates(study.baseline.runs), replicates(arm.runs)], study.quality)
     over, under = (
         [cost for run in runs if (cost := cost_to_quality(run, study.quality, Currency.MONEY))]
-        for runs in (replicates(study.baseline.runs), replicates(arm.runs))
+        for runs in arms
     )
-    return estimate_gain([over], [under])
+    return estimate_gain([over], [under], confidence_for(study.runs, CONFIDENCE))
 
 
 def _to_quality(comparison: Comparison, gain: Gain, reliable: bool, early: bool) -> str:

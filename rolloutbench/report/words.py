@@ -57,6 +57,12 @@ def difference(found: Json) -> str:
     return f"{found['key']} is {theirs}, not {ours}"
 
 
+def tuning(tuned: bool | None) -> str:
+    if tuned is None:
+        return "it is unknown whether the baseline was tuned"
+    return f"the baseline was {'' if tuned else 'not '}tuned"
+
+
 def printable(text: str) -> str:
     """Without the control characters that a terminal would obey, or that XML forbids."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)

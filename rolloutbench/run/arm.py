@@ -30,6 +30,13 @@ class Arm:
     # Each names an arm whose run of the same seed comes first.
     control_of: str | None = None  # its methods plan as ever, and chance decides what is discarded
     budget_of: str | None = None  # the run ends once it has spent that run's device-seconds
+    device_share: float = 1.0  # of the study's devices
+    tunable: bool = True
+    tuned: Mapping[str, Any] = field(default_factory=dict)  # what tuning changed in `workload`
+
+    def devices(self, fleet: Sequence[str]) -> tuple[str, ...]:
+        """Its part of the study's devices."""
+        return tuple(fleet[: max(1, round(len(fleet) * self.device_share))])
 
     @property
     def drafter(self) -> Recipe | None:

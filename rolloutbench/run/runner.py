@@ -2,7 +2,8 @@
 
 import gc
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -49,6 +50,10 @@ class Job:
     folder: Path
     model: Path | None = None  # the run that sets its budget, or that it is the control of
 
+    @property
+    def done(self) -> bool:
+        return status_of(self.folder) is Status.COMPLETE
+
 
 def status_of(folder: Path) -> Status | None:
     return read_run_info(folder).status if (folder / RUN_FILE).exists() else None
@@ -63,23 +68,31 @@ class Runner:
         self._warmup_s = _warm_up(self._rig, workload, self._task)
 
     def run(self, job: Job, on_step: Callable[[int], None]) -> None:
-        arm = job.arm
-        plan = arm.check(self._site.devices, self._site.market(arm.workload))
-        if status_of(job.folder) is Status.TRAINED:
-            writer = RunWriter(job.folder, read_run_info(job.folder))
-            self._rig.reset(arm.workload, plan.engine, self._site.devices)
-        else:
-            writer = self._train(job, plan, on_step)
-        self._examine(arm, job.seed, writer)
+        for step in filter(None, self.train(job)):
+            on_step(step)
+        self.examine(job)
 
-    def _train(self, job: Job, plan: Plan, on_step: Callable[[int], None]) -> RunWriter:
+    def paused(self) -> AbstractContextManager[None]:
+        return self._rig.paused()
+
+    def train(self, job: Job, turns: str | None = None) -> Iterator[int]:
+        """Yields 0 once the run is set up, and then each step's number when it is recorded.
+
+        `turns` names the runs that it takes turns with. A run that is trained already is left so.
+        """
+        devices = job.arm.devices(self._site.devices)
+        plan = job.arm.check(devices, self._site.market(job.arm.workload))
+        if status_of(job.folder) is Status.TRAINED:
+            self._rig.reset(job.arm.workload, plan.engine, devices)
+            return
         start = perf_counter()
         arm, site, folder = job.arm, self._site, job.folder
         workload, every = arm.workload, arm.workload.train.eval_every
-        writer = RunWriter(folder, self._info(job, plan, _set_aside(folder)))
+        plan = replace(plan, fleet=plan.fleet or devices)
+        writer = RunWriter(folder, self._info(job, plan, _set_aside(folder), turns))
         stack = arm.stack(read_discards(job.model) if job.model and arm.control_of else None)
         contention = Contention()
-        self._rig.reset(workload, plan.engine, plan.fleet or site.devices)
+        self._rig.reset(workload, plan.engine, plan.fleet)
         startup_s = self._startup_s + perf_counter() - start
 
         def snapshot(step: int, last: bool) -> Path | None:
@@ -93,11 +106,12 @@ class Runner:
             self._rig, workload, self._task.train, stack, job.seed, snapshot, budget, market
         )
         short = 0
+        yield 0
         for step, tables in enumerate(loop.steps(), start=1):
             writer.append({**tables, "spans": _by_gpu(tables["spans"], site.gpus_each)})
             row = tables["steps"][0]
             short += plan.refill > 0 and row["groups"] < workload.rollout.prompts_per_step
-            on_step(step)
+            yield step
         noise, theft = contention.crowding(), contention.theft()
         if site.cluster != "local":  # this machine's load is not what was timed
             noise = theft = None
@@ -112,18 +126,19 @@ class Runner:
             status=Status.TRAINED,
             activations={method.name: acted[method.name] for method in writer.info.methods},
             drafter=self._rig.drafter or writer.info.drafter,
-            usage=self._rig.usage(),
+            # A GPU's counters cannot tell apart the runs that share it.
+            usage=[] if turns and hardware.CPU not in devices else self._rig.usage(),
             startup_s=None if site.virtual else startup_s,
             timing_reliable=writer.info.timing_reliable and not noise,
             warnings=warnings,
         )
         self._startup_s = self._warmup_s = 0.0
-        return writer
 
-    def _examine(self, arm: Arm, seed: int, writer: RunWriter) -> None:
-        """Evaluate the snapshots, and probe the drafts."""
+    def examine(self, job: Job) -> None:
+        """After `train`: evaluate the snapshots, and probe the drafts."""
         start = perf_counter()
-        folder, workload = writer.folder, arm.workload
+        arm, seed, folder, workload = job.arm, job.seed, job.folder, job.arm.workload
+        writer = RunWriter(folder, read_run_info(folder))
         last = len(read_table(folder, "steps", ["step"]))
 
         def snapshot(step: int) -> Path | None:
@@ -143,7 +158,7 @@ class Runner:
         if not workload.record.keep_snapshots:
             shutil.rmtree(folder / _SNAPSHOTS, ignore_errors=True)
 
-    def _info(self, job: Job, plan: Plan, notes: list[str]) -> RunInfo:
+    def _info(self, job: Job, plan: Plan, notes: list[str], turns: str | None) -> RunInfo:
         site, arm, seed = self._site, job.arm, job.seed
         doubts = [site.crowding] if site.crowding else []
         if Capability.KV_CACHE not in self._rig.capabilities and not site.virtual:
@@ -155,7 +170,7 @@ class Runner:
             mode=site.mode,
             methods=arm.methods(),
             overlapped=plan.lookahead > 0,
-            devices=[kind for kind in plan.fleet or site.devices for _ in range(site.gpus_each)],
+            devices=[kind for kind in plan.fleet for _ in range(site.gpus_each)],
             engine=site.engine,
             cluster=site.cluster,
             profile=site.profile_name if site.virtual else None,
@@ -167,6 +182,7 @@ class Runner:
             budget_device_s=_device_seconds(job.model) if job.model and arm.budget_of else None,
             startup_s=None,
             warmup_s=None if site.virtual else self._warmup_s,
+            turns=turns,
             timing_reliable=not doubts,
             warnings=[*self._task.warnings, *site.warnings, *doubts, *notes],
         )

@@ -31,10 +31,18 @@ class Site:
     profile_name: str | None = None
     crowding: str | None = None  # why its timings are unreliable, if they are
     warnings: tuple[str, ...] = ()
+    timing: str | None = None  # "turns" or "sequential"; by default turns where they are safe
 
     @property
     def virtual(self) -> bool:
         return self.mode is Mode.EMULATED
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether arms may take turns step by step, memory allowing."""
+        if self.cluster != "local" or self.engine != "torch":
+            return False
+        return self.timing == "turns" if self.timing else set(self.devices) == {hardware.CPU}
 
     def market(self, workload: Workload) -> Market | None:
         if not (self.virtual and self.profile):
@@ -48,7 +56,10 @@ class Site:
 
     @contextmanager
     def open_many(self, workload: Workload, task: Task, most: int) -> Iterator[list[Rig]]:
-        """Clusters of the site's size, each on devices of its own. Only Ray gives more than one."""
+        """Clusters of the site's size. Local ones share their devices.
+
+        Ray gives up to `most`, each on devices of its own, and the virtual clock gives one.
+        """
         with ExitStack() as stack:
             if self.virtual:
                 from rolloutbench.cluster.emulated import EmulatedCluster
@@ -68,7 +79,8 @@ class Site:
 
     def _crews(self, stack: ExitStack, most: int) -> Iterator[Crew]:
         if self.ray_address is None:
-            yield LocalCrew(hardware.seats(len(self.devices), self.gpus_each))
+            seats = hardware.seats(len(self.devices), self.gpus_each)
+            yield from (LocalCrew(seats) for _ in range(most))
             return
         session = ray_session.session(self.ray_address, len(self.devices), self.gpus_each)
         needs = stack.enter_context(session)

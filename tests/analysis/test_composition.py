@@ -32,6 +32,27 @@ def test_the_verdict_is_the_first_that_holds(both_s, spread, verdict):
     assert (found.increment.ratio, found.delta.ratio) == pytest.approx((50 / both_s, 40 / both_s))
 
 
+@pytest.mark.parametrize(("spread", "verdict"), [(0.001, "independent"), (0.1, "inconclusive")])
+def test_a_pair_that_a_losing_part_only_drags_down_is_no_conflict(spread, verdict):
+    arms = square(100, spread)
+    dragged = Square(arms.baseline, arms.a, memory_arm([200, 220, 240]), arms.both)
+    assert compose(dragged, GainName.STEP).verdict == verdict
+
+
+def test_a_tie_stays_one_when_the_interval_is_widened_for_many_pairs():
+    # Delta is 1.035, and its interval ends at 1.048 for 95% and at 1.065 for 99%.
+    assert (
+        compose(square(40 / 1.035, 0.005), GainName.STEP, confidence=0.99).verdict == "independent"
+    )
+
+
+def test_the_margin_to_quality_is_twice_that_per_step():
+    curve = {step: step / 4 for step in range(5)}
+    arms = Square(*(memory_arm([s, 1.1 * s], curve=curve) for s in (100, 50, 80, 40 / 1.08)))
+    verdicts = [compose(arms, name, 0.6).verdict for name in (GainName.STEP, GainName.TO_QUALITY)]
+    assert verdicts == ["synergy", "independent"]
+
+
 def test_a_method_that_never_acted_makes_the_pair_inert():
     assert compose(square(30, activations={"a": 3, "b": 0}), GainName.STEP).verdict == "inert"
 

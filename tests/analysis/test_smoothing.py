@@ -10,7 +10,7 @@ def test_smoothing_pools_a_lucky_score_with_the_dip_after_it():
     smooth = isotonic(run)
     assert [each.quality for each in smooth.evaluations] == pytest.approx([0.2, 0.6, 0.6, 0.8])
     costs = [cost_to_quality(each, 0.65, Currency.SECONDS).value for each in (run, smooth)]
-    assert costs == [10, 30]
+    assert costs == pytest.approx([10 * 0.45 / 0.5, 20 + 10 * 0.05 / 0.2])
 
 
 def test_the_fit_recovers_a_sigmoid_and_knows_its_limits():

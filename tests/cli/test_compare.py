@@ -137,7 +137,7 @@ def test_with_no_target_the_range_is_shown_alone(call, arm):
 
 def test_smoothing_exposes_a_target_that_one_lucky_score_met(call, arm):
     old, new = arm("old", [10], RISING), arm("new", [10], [(0.2, 0.7, 0.4, 0.4)])
-    found = call("compare", old, new, "--quality", 0.55, "--json")
+    found = call("compare", old, new, "--quality", 0.55, "--crossing", "first", "--json")
     assert ratios(found)["to_quality"] == pytest.approx(2)
     assert "smoothed, new reaches quality 0.55 in 0 of 1 runs" in said(found)
 
@@ -186,7 +186,9 @@ def test_compose_judges_the_cost_to_quality_where_there_is_a_target(call, arm):
     found = call("compose", *paths, "--quality", 0.6, "--json")
     assert (found["gain"], found["verdict"]) == ("to_quality", "inconclusive")
     deltas = {name: each["delta"]["ratio"] for name, each in found["by_gain"].items()}
-    assert deltas == pytest.approx({"step": 1, "to_quality": 0.5})
+    assert deltas == pytest.approx({"step": 1, "to_quality": 2 / (3 + 1 / 3)})
+    first = call("compose", *paths, "--quality", 0.6, "--crossing", "first", "--json")
+    assert first["delta"]["ratio"] == pytest.approx(2 / 4)
     assert "needs a target" in call("compose", *paths, "--gain", "to_quality", code=2)
     assert 'did you mean "rollout"' in call("compose", *paths, "--gain", "rolout", code=2)
 

@@ -48,6 +48,12 @@ def test_the_main_job_writes_four_arms_and_its_reports(study):
     assert not list(study.rglob("*.safetensors"))
 
 
+def test_the_arms_took_turns_and_the_report_says_so(study):
+    summary = json.loads((study / "summary.json").read_text())
+    assert summary["timing"]["took_turns"] == list(summary["arms"])[1:]
+    assert "took turns step by step" in (study / "report.md").read_text()
+
+
 def test_acceptance_is_measured_at_every_doubling_on_fresh_streams(study):
     rows = json.loads((study / "summary.json").read_text())["findings"]["acceptance"]
     assert [row["drift"] for row in rows] == [0, 1, 2, 4]

@@ -12,6 +12,7 @@ from rolloutbench import ports
 from rolloutbench.cluster import hardware
 from rolloutbench.config import load_workload
 from rolloutbench.loop.coordinator import Coordinator
+from rolloutbench.methods import registry
 from rolloutbench.run.arm import Arm
 from rolloutbench.run.siting import choose_site
 from rolloutbench.tasks import load_task
@@ -220,3 +221,55 @@ def test_tiny_learns_its_training_prompts(two, task, method):
     steps = train(two, task, method, **settings, **{"train.learning_rate": 5e-4})["steps"]
     rewards = [row["reward"] for row in steps]
     assert sum(rewards[-5:]) / 5 > sum(rewards[:5]) / 5 + 0.1
+
+
+@pytest.mark.parametrize("method", ["", "areal"])
+def test_nothing_works_and_no_time_passes_while_a_run_waits_for_its_turn(two, task, method):
+    workload = load_workload("tiny", SMALL)
+    arm = Arm("arm", workload, tuple(registry.parse(method)) if method else ())
+    two.reset(workload, arm.check(two.devices).engine)
+    steps = []
+    for tables in Coordinator(two, workload, task.train, arm.stack(), 0).steps():
+        steps.append(tables)
+        with two.paused():
+            before = two.now()
+            time.sleep(0.1)
+            assert two.now() == before
+    spans = [span for tables in steps for span in tables["spans"]]
+    for worker in (0, 1):
+        own = sorted((s["start_s"], s["end_s"]) for s in spans if s["worker"] == worker)
+        # Work done during a pause would overlap other work on the training clock.
+        assert all(a[1] <= b[0] + 1e-6 for a, b in pairwise(own))
+    booked = sum(row["tokens"] for tables in steps for row in tables["rollouts"])
+    assert booked == sum(tables["steps"][0]["tokens"] for tables in steps)
+
+
+def test_a_pause_waits_for_a_reward_and_charges_it_afterwards(two, monkeypatch):
+    begun, ended = threading.Event(), threading.Event()
+
+    def score(responses):
+        begun.set()
+        time.sleep(0.3)
+        ended.set()
+        return ()
+
+    workload = load_workload("tiny", SMALL)
+    two.reset(workload, Arm("arm", workload).check(two.devices).engine)
+    monkeypatch.setattr(two._scorer, "score", score)
+    two.send(ports.Score(0, ()))
+    assert begun.wait(60)
+    with two.paused():
+        assert ended.is_set()
+    span = next(two.events()).span
+    assert span.end_s - span.start_s >= 0.3
+
+
+def test_a_run_on_fewer_devices_leaves_the_others_idle_and_learns_the_same(two, task, baseline):
+    workload, devices = load_workload("tiny", SMALL), two.devices
+    two.reset(workload, ports.RunOptions(), devices[:1])
+    try:
+        tables = train(two, task)
+    finally:
+        two.reset(workload, ports.RunOptions(), devices)
+    assert {span["worker"] for span in tables["spans"]} == {-1, 0}
+    assert samples(tables) == samples(baseline)

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from rolloutbench.analysis.cost import count_reached, met_before_training
-from rolloutbench.analysis.gains import GainName, Runs, common_window
+from rolloutbench.analysis.gains import GainName, Runs
 from rolloutbench.analysis.replicates import distinct_metrics
+from rolloutbench.analysis.scales import why_incomparable
+from rolloutbench.analysis.window import common_window
 from rolloutbench.types import Phase
 
 
@@ -31,9 +33,12 @@ def learning_doubts(baseline: Runs, candidate: Runs) -> Iterator[str]:
         yield "The runs differ in their data or their reward, so their qualities do not compare."
 
 
-def why_unknown(name: GainName, runs: Runs, quality: float | None) -> str:
+def why_unknown(name: GainName, baseline: Runs, candidate: Runs, quality: float | None) -> str:
     """Why the runs give no such gain."""
+    runs = [*baseline, *candidate]
     if name.needs_quality:
+        if reason := why_incomparable([baseline, candidate]):
+            return reason
         reached, evaluated = count_reached(runs, quality)
         if evaluated < len(runs):
             return "not every run was evaluated"
@@ -43,7 +48,7 @@ def why_unknown(name: GainName, runs: Runs, quality: float | None) -> str:
             return f"only {reached} of {evaluated} runs reach quality {quality:g}"
         cost = "seconds" if name is GainName.TO_QUALITY else "tokens or seconds"
         return f"not every run records the {cost} that it spent up to quality {quality:g}"
-    if not common_window(runs):
+    if not common_window([baseline, candidate]).steps:
         return "there is no step that every run took"
     if name is GainName.ROLLOUT and any(run.overlapped for run in runs):
         return "generation overlaps the update, so the rollout phase is only a wait"

@@ -9,11 +9,11 @@ from pydantic import Field, field_validator, model_validator
 
 from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.intervals import CONFIRMATORY_PAIRS
+from rolloutbench.analysis.power import MAX_SEEDS
 from rolloutbench.errors import InputError, suggest
 from rolloutbench.files.settings import Section, read_toml, validate
 
 MAX_CLAIMS = 500
-MAX_SEEDS = 1000
 
 _AFRESH = ("method", "baseline_method", "workload", "seeds", "clock", "steps", "profile", "set")
 
@@ -24,6 +24,7 @@ class Claim(Section):
     at_least: Annotated[float, Field(gt=0)]
     max_quality_loss: Annotated[float, Field(ge=0)] | None = None
     quality: float | None = None
+    crossing: Literal["interpolated", "first"] = "interpolated"
     metric: str | None = None
     devices: Annotated[int, Field(ge=1)] | None = None
 

@@ -1,7 +1,7 @@
 """A claim's verdict on two arms."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -9,31 +9,34 @@ import numpy as np
 
 from rolloutbench.analysis.checklist import Difference, differences
 from rolloutbench.analysis.claims.doubts import learning_doubts, timing_doubts, why_unknown
-from rolloutbench.analysis.claims.file import MAX_SEEDS, Claim
-from rolloutbench.analysis.claims.power import POWER, seeds_needed
+from rolloutbench.analysis.claims.file import Claim
 from rolloutbench.analysis.clocks import clock_warnings
-from rolloutbench.analysis.cost import count_reached, default_quality
-from rolloutbench.analysis.gains import GainName, Runs, arm_costs, gain_warnings
+from rolloutbench.analysis.cost import count_reached, default_quality, with_crossing
+from rolloutbench.analysis.gains import GainName, Runs, arm_costs, gain, gain_warnings
 from rolloutbench.analysis.intervals import (
-    CONFIRMATORY_PAIRS,
+    CONFIDENCE,
     Evidence,
     Gain,
     Interval,
-    estimate_gain,
     gather,
     log_ratios,
 )
+from rolloutbench.analysis.looks import confidence_for, outgrown
+from rolloutbench.analysis.power import ROUNDING, advice, seeds_needed
 from rolloutbench.analysis.replicates import (
     common_mode,
     inert_methods,
     replicate_warnings,
     replicates,
+    was_tuned,
 )
+from rolloutbench.analysis.run import Evaluation
+from rolloutbench.analysis.scales import why_incomparable
+from rolloutbench.analysis.window import common_window, last_common_evaluations
 from rolloutbench.errors import InputError
 from rolloutbench.types import Mode
 
 ALPHA = 0.05  # of a whole file of claims
-_ROUNDING = 1e-9  # so that a gain of exactly 2 reaches at_least = 2
 
 
 class Verdict(StrEnum):
@@ -60,7 +63,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class QualityLoss:
-    """The baseline's final quality less the candidate's."""
+    """The baseline's quality less the candidate's."""
 
     mean: float | None = None
     low: float | None = None
@@ -75,6 +78,7 @@ class Outcome:
     runs: Runs
     gain: Gain
     quality: float | None  # the target of C(q), where the gain has one
+    baseline_tuned: bool | None
     loss: QualityLoss | None
     findings: tuple[Finding, ...]
     differences: tuple[Difference, ...]
@@ -97,7 +101,9 @@ class Outcome:
 
 def judge(claim: Claim, baseline: Runs, candidate: Runs, claims: int = 1) -> Outcome:
     """`claims` is how many share the error rate."""
+    baseline, candidate = (with_crossing(arm, claim.crossing) for arm in (baseline, candidate))
     every, alpha = [*baseline, *candidate], ALPHA / claims
+    tail = (1 - confidence_for(every, 1 - 2 * alpha)) / 2
     mode = common_mode(every)
     assert mode is not None
     for key, arm in (("baseline", baseline), ("candidate", candidate)):
@@ -105,18 +111,18 @@ def judge(claim: Claim, baseline: Runs, candidate: Runs, claims: int = 1) -> Out
     ours, theirs = replicates(baseline), replicates(candidate)
     quality = _target(claim, every)
     findings = list(_conduct(baseline, candidate))
-    gain, loss = Gain(), None
+    found, loss = Gain(), None
     if ours and theirs:
-        gain, finding = _judge_gain(claim, ours, theirs, quality, alpha)
-        findings.append(finding)
+        found = gain(claim.gain, [ours], [theirs], quality, 1 - 2 * alpha)
+        findings += _judge_gain(claim, ours, theirs, quality, tail)
         if claim.max_quality_loss is not None:
-            loss, finding = _judge_loss(claim.max_quality_loss, ours, theirs, alpha)
+            loss, finding = _judge_loss(claim, claim.max_quality_loss, ours, theirs, tail)
             findings.append(finding)
     warnings = [
         *(finding.warning for finding in findings),
         *replicate_warnings(baseline),
         *replicate_warnings(candidate),
-        *gain_warnings([*ours, *theirs], quality),
+        *gain_warnings(ours, theirs, quality),
         *clock_warnings({"the baseline": ours, "the candidate": theirs}, quality),
         *(warning for run in every for warning in run.warnings),
     ]
@@ -125,8 +131,9 @@ def judge(claim: Claim, baseline: Runs, candidate: Runs, claims: int = 1) -> Out
         alpha=alpha,
         mode=mode,
         runs=every,
-        gain=gain,
+        gain=found,
         quality=quality,
+        baseline_tuned=was_tuned(ours),
         loss=loss,
         findings=tuple(findings),
         differences=tuple(differences(baseline, candidate)),
@@ -162,6 +169,8 @@ def _conduct(baseline: Runs, candidate: Runs) -> Iterator[Finding]:
     for method in inert_methods(baseline):
         yield Finding(Verdict.INCONCLUSIVE, f"The baseline's {method} never acted.")
     runs = [*baseline, *candidate]
+    if grown := outgrown(runs):
+        yield Finding(Verdict.INCONCLUSIVE, grown)
     if unfinished := sum(not run.finished for run in runs):
         yield Finding(
             Verdict.INCONCLUSIVE,
@@ -172,19 +181,25 @@ def _conduct(baseline: Runs, candidate: Runs) -> Iterator[Finding]:
 
 def _judge_gain(
     claim: Claim, ours: Runs, theirs: Runs, quality: float | None, alpha: float
-) -> tuple[Gain, Finding]:
+) -> Iterator[Finding]:
     runs, name = [*ours, *theirs], claim.gain
     costs = arm_costs(name, [ours, theirs], quality)
     if costs is None or (evidence := log_ratios(costs[:1], costs[1:])) is None:
-        reason = f"The {name} gain is unknown: {why_unknown(name, runs, quality)}."
-        return Gain(n=min(len(ours), len(theirs))), Finding(Verdict.INCONCLUSIVE, reason)
-    gain = estimate_gain(costs[:1], costs[1:], 1 - 2 * alpha)
+        reason = f"The {name} gain is unknown: {why_unknown(name, ours, theirs, quality)}."
+        yield Finding(Verdict.INCONCLUSIVE, reason)
+        return
+    window = common_window([ours, theirs])
+    if not name.needs_quality:
+        yield from (Finding(Verdict.INCONCLUSIVE, doubt) for doubt in window.doubts())
+        if window.partial:
+            return
     doubts = [
         *(() if name is GainName.ALGORITHMIC else timing_doubts(runs)),
         *(learning_doubts(ours, theirs) if name.needs_quality else ()),
     ]
     if doubts:
-        return gain, Finding(Verdict.INCONCLUSIVE, " ".join(doubts))
+        yield Finding(Verdict.INCONCLUSIVE, " ".join(doubts))
+        return
     finding = _decide(
         evidence, math.log(claim.at_least), alpha, f"{name} gain", f"at least {claim.at_least:g}"
     )
@@ -192,23 +207,38 @@ def _judge_gain(
         (k, n), (j, m) = count_reached(ours, quality), count_reached(theirs, quality)
         reached = f"{k} of {n} baseline runs and {j} of {m} candidate runs reach {quality:g}."
         finding = replace(finding, reason=f"{reached} {finding.reason}")
-    return gain, finding
+    yield finding
 
 
 def _judge_loss(
-    allowed: float, ours: Runs, theirs: Runs, alpha: float
+    claim: Claim, allowed: float, ours: Runs, theirs: Runs, alpha: float
 ) -> tuple[QualityLoss, Finding]:
+    """A gain per step is paid for at equal steps, and a gain to quality at each run's end."""
+
+    def unknown(why: str) -> tuple[QualityLoss, Finding]:
+        reasons = [f"The quality loss is unknown: {why}.", *learning_doubts(ours, theirs)]
+        return QualityLoss(), Finding(Verdict.INCONCLUSIVE, " ".join(reasons))
+
     if not all(run.evaluations for run in (*ours, *theirs)):
-        reason = "The quality loss is unknown: not every run was evaluated."
-        return QualityLoss(), Finding(Verdict.INCONCLUSIVE, reason)
+        return unknown("not every run was evaluated")
+    if reason := why_incomparable([ours, theirs]):
+        return unknown(reason)
+    if not claim.gain.needs_quality:
+        ours, theirs = common_window([ours, theirs]).arms
+    runs = [*ours, *theirs]
+    places = [-1] * len(runs) if claim.gain.needs_quality else last_common_evaluations(runs)
+    if places is None:
+        return unknown("the runs share no late evaluation; evaluate both arms at the same steps")
+    picked = [run.evaluations[place] for run, place in zip(runs, places, strict=True)]
+    scores = [picked[: len(ours)], picked[len(ours) :]]
     # The effect is the change in quality, so that more is better here as it is for a gain.
     terms = [
-        sign * np.array([run.evaluations[-1].quality for run in arm])
-        for sign, arm in ((-1, ours), (1, theirs))
+        sign * np.array([each.quality for each in arm])
+        for sign, arm in zip((-1, 1), scores, strict=True)
     ]
     evidence = gather([[run.seed for run in arm] for arm in (ours, theirs)], terms, terms)
     if _no_spread(evidence):
-        evidence = _with_scoring_noise(evidence, ours, theirs)
+        evidence = _with_scoring_noise(evidence, ours, theirs, scores)
     low, high = evidence.bounds(alpha)
     change = float(sum(term.mean() for term in terms))
     loss = QualityLoss(*(0.0 - x if math.isfinite(x) else None for x in (change, high, low)))
@@ -217,7 +247,9 @@ def _judge_loss(
     return loss, _decide(evidence, -allowed, alpha, "quality loss", f"at most {allowed:g}")
 
 
-def _with_scoring_noise(evidence: Evidence, ours: Runs, theirs: Runs) -> Evidence:
+def _with_scoring_noise(
+    evidence: Evidence, ours: Runs, theirs: Runs, scores: list[list[Evaluation]]
+) -> Evidence:
     """Scores on few prompts tie by chance, so a tie takes its spread from their standard errors.
 
     Arms that generated the same responses tie for a reason, and are left as they are.
@@ -225,7 +257,7 @@ def _with_scoring_noise(evidence: Evidence, ours: Runs, theirs: Runs) -> Evidenc
     digests = [[run.samples_digest for run in arm] for arm in (ours, theirs)]
     if all(digests[0]) and digests[0] == digests[1]:
         return evidence
-    errors = [[run.evaluations[-1].standard_error or 0.0 for run in arm] for arm in (ours, theirs)]
+    errors = [[each.standard_error or 0.0 for each in arm] for arm in scores]
     spread = math.sqrt(sum(np.mean(np.square(arm)) for arm in errors))
     first, *rest = evidence.lows
     pattern = np.arange(len(first)) - (len(first) - 1) / 2
@@ -239,39 +271,24 @@ def _decide(evidence: Evidence, level: float, alpha: float, subject: str, claime
     warning = None
     if _no_spread(evidence):
         warning = f"The {subject} is the same in every run, so its bounds allow for no noise."
-    if low >= level - _ROUNDING:
+    wide_low, wide_high = evidence.bounds((1 - CONFIDENCE) / 2)
+    if wide_low < level - ROUNDING <= low or high < level - ROUNDING <= wide_high:
+        warning = (
+            f"The two-sided {CONFIDENCE:.0%} interval of `run` and `compare` leaves this {subject} "
+            "open. A claim asks about one side only, so its one-sided bound is closer."
+        )
+    if low >= level - ROUNDING:
         return Finding(Verdict.PASS, f"The bounds show a {subject} of {claimed}.", None, warning)
-    if high < level - _ROUNDING:
+    if high < level - ROUNDING:
         reason = f"The bounds rule out a {subject} of {claimed}."
         return Finding(Verdict.FAIL, reason, None, warning)
     seeds = seeds_needed(evidence, level, alpha)
     reason = f"The bounds leave open whether the {subject} is {claimed}."
-    return Finding(Verdict.INCONCLUSIVE, f"{reason} {_advice(evidence, level, seeds)}", seeds)
-
-
-def _advice(evidence: Evidence, level: float, seeds: int | None) -> str:
-    if seeds:
-        return f"A fresh study of about {seeds} seeds has an {POWER:.0%} chance to decide it."
-    if evidence.n == 1:
-        return (
-            "An arm has one distinct run, which shows no spread; make a fresh study of at least "
-            f"{CONFIRMATORY_PAIRS} seeds."
-        )
-    if evidence.interval is None:
-        return "With misses, the arms must have the same seeds."
-    if evidence.interval is Interval.ORDER:
-        return "More seeds would not decide it; train for longer, or evaluate more often."
-    if _total(evidence.lows) < level - _ROUNDING and _total(evidence.highs) > level + _ROUNDING:
-        return "The evaluations are too far apart for more seeds to decide it; evaluate more often."
-    return f"The estimate is too near the claim for {MAX_SEEDS:,} seeds to decide it."
-
-
-def _total(samples: Sequence[np.ndarray]) -> float:
-    return float(sum(sample.mean() for sample in samples))
+    return Finding(Verdict.INCONCLUSIVE, f"{reason} {advice(evidence, level, seeds)}", seeds)
 
 
 def _no_spread(evidence: Evidence) -> bool:
     if evidence.interval not in (Interval.PAIRED, Interval.WELCH):
         return False
     low, high = evidence.bounds(ALPHA)
-    return high - low < _ROUNDING
+    return high - low < ROUNDING

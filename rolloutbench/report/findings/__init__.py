@@ -3,9 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rolloutbench.analysis.decision import best_against_best
 from rolloutbench.analysis.study import Study
 from rolloutbench.errors import InputError, suggest
-from rolloutbench.report.findings import acceptance, composition, discarded, ranking, staleness
+from rolloutbench.report.findings import (
+    acceptance,
+    composition,
+    discarded,
+    fair,
+    ranking,
+    staleness,
+    sweep,
+)
 from rolloutbench.report.findings.base import Finding
 from rolloutbench.report.verdict import Answer
 from rolloutbench.report.words import Json
@@ -14,6 +23,8 @@ FINDINGS: dict[str, Finding] = {
     "acceptance": acceptance.FINDING,
     "composition": composition.FINDING,
     "discarded": discarded.FINDING,
+    "fair": fair.FINDING,
+    "sweep": sweep.FINDING,
     "staleness": staleness.FINDING,
     "ranking_changed": ranking.FINDING,
 }
@@ -22,7 +33,7 @@ FINDINGS: dict[str, Finding] = {
 def find_all(study: Study) -> tuple[dict[str, Any], dict[str, str], Answer | None]:
     """A summary's `findings` and `findings_in_words`, and the first finding's answer."""
     values, texts, answers = {}, {}, []
-    for key in study.info.findings:
+    for key in [*(["sweep"] if best_against_best(study) else []), *study.info.findings]:
         if key not in FINDINGS:
             hint = suggest(key, FINDINGS)
             raise InputError(f'{study.info.protocol}: no finding is named "{key}"; {hint}')

@@ -25,6 +25,7 @@ class Finding:
     # Where the finding's own key holds only `brief` of the JSON, the key that holds all of it.
     detail_key: str | None = None
     brief: Callable[[Any], Any] = lambda found: found
+    leads: bool = False  # it comes first in the report, since the common head alone would mislead
 
 
 def side(contrast: Json) -> int:

@@ -15,7 +15,7 @@ from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Chart
-from rolloutbench.report.curves import acceptance_chart
+from rolloutbench.report.curves import acceptance_chart, arm_axes
 from rolloutbench.report.findings.composition import COSTS, climbs
 from rolloutbench.report.findings.discarded import compared_arms
 from rolloutbench.report.findings.ranking import SPEND
@@ -222,10 +222,34 @@ def _leads(axes: Axes, rows: Sequence[Json], colour: str, name: str | None) -> N
     axes.plot(marks, middle, "o-", color=colour, ms=5, label=name)
 
 
+def _fair(study: Study, found: Json) -> list[Chart]:
+    points = [each for each in found["points"] if each["seconds"] and each["device_seconds"]]
+    if not points:
+        return []
+    named, colours = _named(study), arm_colours(study)
+    figure, axes = arm_axes({named[each["arm"]]: colours[named[each["arm"]]] for each in points})
+    costs = {each["arm"]: (each["seconds"], each["device_seconds"]) for each in points}
+    plain = sorted(cost for arm, cost in costs.items() if arm != found["arm"])
+    line = [cost for i, cost in enumerate(plain) if all(cost[1] < c[1] for c in plain[:i])]
+    axes.plot(*np.reshape(line, (-1, 2)).T, color=MUTED, linewidth=0.9, linestyle="--")
+    for arm, cost in costs.items():
+        axes.plot(*cost, "D" if arm == found["arm"] else "o", color=colours[named[arm]], ms=8)
+    width, height = 1.15 * np.max(list(costs.values()), axis=0)
+    axes.set(xlabel="wall seconds", ylabel="device-seconds", xlim=(0, width), ylim=(0, height))
+    caption = (
+        f"Median cost to quality {found['quality']:g}. The dashed line joins the best that plain "
+        "GRPO does, where fewer devices save device-seconds and cost time. A method is worth "
+        "having if it lies to the left of that line, or below it."
+    )
+    return [Chart("against-tuned-grpo", caption, figure)]
+
+
 CHARTS: dict[str, Callable[[Study, Any], list[Chart]]] = {
     "acceptance": _acceptance,
     "composition": _composition,
     "discarded": _discarded,
+    "fair": _fair,
+    "sweep": lambda study, found: [],
     "staleness": _staleness,
     "ranking_changed": _ranking,
 }

@@ -1,4 +1,4 @@
-"""How many seeds a fresh study needs to decide a claim, if the runs so far are typical."""
+"""How many seeds a fresh study needs to decide a gain, if the runs so far are typical."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import bdtr, stdtrit
 
-from rolloutbench.analysis.claims.file import MAX_SEEDS
-from rolloutbench.analysis.intervals import Evidence, Interval
+from rolloutbench.analysis.intervals import CONFIRMATORY_PAIRS, Evidence, Interval
 from rolloutbench.analysis.run import Floats
 
 POWER = 0.8
+MAX_SEEDS = 1000
+ROUNDING = 1e-9  # so that a gain of exactly 2 reaches a level of 2
 
 
 def seeds_needed(evidence: Evidence, level: float, alpha: float) -> int | None:
@@ -31,6 +32,28 @@ def seeds_needed(evidence: Evidence, level: float, alpha: float) -> int | None:
         effect = max(_effect_size(evidence.lows, level), _effect_size(below, -level))
         enough = (n for n in counts if effect > 0 and effect >= _detectable(n, alpha))
     return next(enough, None)
+
+
+def advice(evidence: Evidence, level: float, seeds: int | None) -> str:
+    """What to do next, given what `seeds_needed` said."""
+    if seeds:
+        return f"A fresh study of about {seeds} seeds has an {POWER:.0%} chance to decide it."
+    if evidence.n == 1:
+        return (
+            "An arm has one distinct run, which shows no spread; make a fresh study of at least "
+            f"{CONFIRMATORY_PAIRS} seeds."
+        )
+    if evidence.interval is None:
+        return "With misses, the arms must have the same seeds."
+    if evidence.interval is Interval.ORDER:
+        return "More seeds would not decide it; train for longer, or evaluate more often."
+    if _total(evidence.lows) < level - ROUNDING and _total(evidence.highs) > level + ROUNDING:
+        return "The evaluations are too far apart for more seeds to decide it; evaluate more often."
+    return f"The estimate is too near the level for {MAX_SEEDS:,} seeds to decide it."
+
+
+def _total(samples: Sequence[np.ndarray]) -> float:
+    return float(sum(sample.mean() for sample in samples))
 
 
 def _effect_size(samples: Sequence[Floats], level: float) -> float:

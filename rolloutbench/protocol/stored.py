@@ -1,0 +1,139 @@
+"""Goes on with a study that a folder holds: what it keeps, what it adds, what it refuses."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from rolloutbench import shipped
+from rolloutbench.files.settings import flatten
+from rolloutbench.methods import external, registry
+from rolloutbench.methods.registry import plain_key
+from rolloutbench.protocol.grid import joined
+from rolloutbench.record.schema import StudyInfo
+from rolloutbench.run.arm import Arm
+
+PER_ARM = ("arms", "methods", "overrides")  # among a study's settings
+# What a built-in method did before it had a parameter, which older studies therefore lack.
+_UNRECORDED: dict[str, dict[str, Any]] = {"dapo": {"top_up": None}}
+
+
+def recorded_defaults(stored: StudyInfo, wanted: StudyInfo, workload: str) -> dict[str, Any]:
+    """The shipped defaults that have changed since the study began, at their values of then.
+
+    A key that either command sets is no default, and neither is anything in a user's own file.
+    """
+    if (stored.protocol, stored.workload) != (wanted.protocol, wanted.workload):
+        return {}
+    old, new = _method_defaults(stored), _method_defaults(wanted)
+    if workload in shipped.names("workload"):
+        old |= flatten(stored.settings["workload"])
+        new |= flatten(wanted.settings["workload"])
+    given = {*_keys_set_by(stored.command), *_keys_set_by(wanted.command)}
+    return {
+        key: was
+        for key, was in old.items()
+        if new.get(key, was) != was and given.isdisjoint({plain_key(key), key.partition(".")[0]})
+    }
+
+
+def conflicts(stored: StudyInfo, wanted: StudyInfo) -> list[str]:
+    """Why the two cannot be one study. More seeds, more arms and edited code are no reason."""
+    shared = {k: v for k, v in stored.settings.items() if k not in (*PER_ARM, "seeds")}
+    found = list(_differences(shared, wanted.settings))
+    theirs = _by_arm(wanted)
+    for name, (methods, overrides) in _by_arm(stored).items():
+        if name not in theirs:
+            continue
+        if list(methods) != list(theirs[name][0]) or overrides != theirs[name][1]:
+            found.append(f'the arm "{name}" had other methods or settings')
+            continue
+        params = {method: {**each, "code": None} for method, each in theirs[name][0].items()}
+        before = {method: {**each, "code": None} for method, each in methods.items()}
+        found += _differences(before, params, f"methods.{name}.")
+    return found
+
+
+def edited_arms(stored: StudyInfo, arms: Sequence[Arm]) -> list[str]:
+    """Those with a method of the user's whose code has changed."""
+    recorded = stored.settings.get("methods", {})
+    return [
+        arm.name
+        for arm in arms
+        if any(
+            (was := recorded.get(arm.name, {}).get(recipe.name, {}).get("code"))
+            and was not in (recipe.info().code, external.file_digest(recipe.kind))
+            for recipe in arm.recipes
+        )
+    ]
+
+
+def adds_to(stored: StudyInfo, wanted: StudyInfo) -> bool:
+    """Whether the command asks for anything but the very study that is stored."""
+    same_seeds = wanted.looks == declared_looks(stored) and not stored.outgrown
+    same_arms = wanted.settings["arms"] == stored.settings.get("arms")
+    return not (same_seeds and same_arms and wanted.grid == stored.grid)
+
+
+def declared_looks(info: StudyInfo) -> list[int]:
+    return info.looks or [len(info.seeds)]
+
+
+def merged(stored: StudyInfo, wanted: StudyInfo) -> StudyInfo:
+    """Arms that the command no longer names stay in the study, as they are, and have no role."""
+    named = wanted.settings["arms"]
+    left = {name: each for name, each in _by_arm(stored).items() if name not in named}
+    settings = {
+        **wanted.settings,
+        "arms": [*named, *left],
+        "methods": {**wanted.settings["methods"], **{name: m for name, (m, _) in left.items()}},
+        "overrides": [*wanted.settings["overrides"], *(own for _, own in left.values())],
+    }
+    others = [arm.model_copy(update={"roles": []}) for arm in stored.arms if arm.name in left]
+    grids = list(filter(None, [stored.grid, wanted.grid]))
+    return wanted.model_copy(
+        update={
+            "arms": [*wanted.arms, *others],
+            "seeds": stored.seeds,
+            "settings": settings,
+            "looks": declared_looks(stored),
+            "outgrown": stored.outgrown,
+            "grid": joined(grids[0], grids[-1]) if grids else None,
+            "tuning": stored.tuning,
+        }
+    )
+
+
+def _by_arm(info: StudyInfo) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
+    """Each arm's methods with their parameters, and the keys that the protocol set for it."""
+    names, methods, overrides = (info.settings.get(key, ()) for key in PER_ARM)
+    return {name: (methods[name], own) for name, own in zip(names, overrides, strict=False)}
+
+
+def _method_defaults(info: StudyInfo) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    for methods, overrides in _by_arm(info).values():
+        own = set(map(plain_key, overrides))
+        for name, params in methods.items():
+            if name in registry.BUILT_IN:
+                every = flatten({name: {**_UNRECORDED.get(name, {}), **params}})
+                defaults |= {
+                    key: value for key, value in every.items() if plain_key(key) not in own
+                }
+    return {key: value for key, value in defaults.items() if not key.endswith(".code")}
+
+
+def _keys_set_by(command: str) -> Iterator[str]:
+    for flag, value in pairwise(shlex.split(command)):
+        if flag in ("--set", "--steps"):
+            yield plain_key(value.partition("=")[0]) if flag == "--set" else "train.steps"
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], above: str = "") -> Iterator[str]:
+    """A key that only a later release knows is no difference."""
+    for key, was in old.items():
+        now = new.get(key)
+        if isinstance(was, Mapping) and isinstance(now, Mapping) and key != "prices":
+            yield from _differences(was, now, "" if key == "workload" else f"{above}{key}.")
+        elif was != now:
+            yield f"{above}{key} was {was} and is now {now}"

@@ -1,0 +1,150 @@
+"""How a study was conducted: its tuning, its timing, its looks, and what would decide it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rolloutbench.analysis.decision import Pace, best_against_best, judge_fairly, main_gain, pace
+from rolloutbench.analysis.gains import Runs, arm_costs
+from rolloutbench.analysis.intervals import CONFIDENCE, log_ratios
+from rolloutbench.analysis.looks import confidence_for
+from rolloutbench.analysis.power import advice, seeds_needed
+from rolloutbench.analysis.replicates import inert_methods, replicates
+from rolloutbench.analysis.study import Study
+from rolloutbench.analysis.timing import took_turns
+from rolloutbench.report import words
+from rolloutbench.report.blocks import Table
+from rolloutbench.report.words import Json
+from rolloutbench.types import Family, Mode
+
+
+def conduct(study: Study) -> dict[str, Any]:
+    """Keys of the summary."""
+    info, tuning = study.info, study.info.tuning
+    looks = {
+        "declared": info.looks,
+        "seeds": len(info.seeds),
+        "outgrown": info.outgrown,
+        "confidence": confidence_for(study.runs, CONFIDENCE),
+    }
+    return {
+        "tuning": tuning and {arm: each.model_dump() for arm, each in tuning.items()},
+        "timing": _timing(study),
+        "looks": looks if info.looks else None,
+        **_next_step(study),
+    }
+
+
+def conduct_words(summary: Json) -> str:
+    said = [summary["timing"]["words"]] if summary["timing"] else []
+    if (looks := summary["looks"]) and len(looks["declared"]) > 1:
+        said.append(
+            f"The study declared looks at {words.listing(list(map(str, looks['declared'])))} "
+            f"seeds, and has {looks['seeds']}. Each gain's interval is at {looks['confidence']:.1%}"
+            f", so that {CONFIDENCE:.0%} holds over all the looks."
+        )
+    return " ".join([*said, *filter(None, [summary["advice"]])])
+
+
+def conduct_warnings(study: Study) -> Iterator[str]:
+    for arm, each in (study.info.tuning or {}).items():
+        chosen = next(trial for trial in each.tried if trial.settings == each.chosen)
+        if each.same_as:
+            continue
+        if chosen.cost is None:
+            yield (
+                f"No setting of {arm} reached a lasting target in most of its pilots, so it has "
+                "the one that ended highest; train for more steps, or lower the target."
+            )
+        if each.at_edge:
+            yield (
+                f"The best setting of {arm} is at the edge of the grid, so a better one may lie "
+                "beyond; raise tune.extensions, or widen the grid."
+            )
+    bounds = {
+        method.name: method.params["bound"]
+        for run in study.runs
+        for method in run.setup.methods or ()
+        if method.family == Family.PIPELINE_DECOUPLING and "bound" in method.params
+    }
+    if len(set(bounds.values())) > 1:
+        listed = words.listing([f"{bound} in {name}" for name, bound in bounds.items()])
+        yield f"The bound on lag is {listed}, so these methods differ by more than their design."
+
+
+def tuning_table(summary: Json) -> Table:
+    tuning = summary["tuning"] or {}
+
+    def trial(each: Json) -> str:
+        cost = "missed" if each["cost"] is None else words.number(each["cost"])
+        return f"{_settings(each['settings'])}: {cost} ({each['reached']} of {each['runs']})"
+
+    rows = [
+        [
+            arm,
+            _settings(each["chosen"]) or "nothing to tune",
+            f"as {each['same_as']}" if each["same_as"] else "\n".join(map(trial, each["tried"])),
+        ]
+        for arm, each in tuning.items()
+    ]
+    spent = words.number(sum(each["device_seconds"] for each in tuning.values()))
+    note = (
+        "Median device-seconds to a lasting target, on pilot seeds that the study does not use, "
+        f"with the pilots that reached it. The pilots cost {spent} device-seconds, which no gain "
+        "is charged."
+    )
+    return Table("Tuning", ["arm", "chosen", "tried"], rows, note, prose=True)
+
+
+def _settings(settings: Json) -> str:
+    return ", ".join(f"{key.partition('.')[2]} = {value}" for key, value in settings.items())
+
+
+def _timing(study: Study) -> Json | None:
+    """None where the machine's drift is not ours to cancel."""
+    others = [arm for arm in study.arms[1:] if arm.runs]
+    if study.mode is not Mode.MEASURED or not others or not all(r.own_loop for r in study.runs):
+        return None
+    turns = [arm.name for arm in others if took_turns(study.baseline.runs, arm.runs)]
+    rest = [arm.name for arm in others if arm.name not in turns]
+    text = (
+        "The arms of each seed took turns step by step, each standing still while another "
+        "worked, which cancels the drift in the machine's speed."
+    )
+    if turns and rest:
+        text += f" That does not hold for {words.listing(rest)}, which ran apart from the baseline."
+    elif rest:
+        text = (
+            "The runs were made one after another, so drift in the machine's speed is not "
+            "cancelled, and it widens the intervals."
+        )
+    return {"took_turns": turns, "words": text}
+
+
+def _next_step(study: Study) -> dict[str, Any]:
+    """By the rule of `check`, at the two-sided level of a study."""
+    arms = _undecided(study)
+    costs = arms and arm_costs(main_gain(study), arms, study.quality)
+    if not costs or (evidence := log_ratios(costs[:1], costs[1:])) is None:
+        return {"seeds_needed": None, "advice": None}
+    tail = (1 - confidence_for(study.runs, CONFIDENCE)) / 2
+    seeds = seeds_needed(evidence, 0.0, tail)
+    said = [f"The gain of {study.subject.name} is undecided.", advice(evidence, 0.0, seeds)]
+    low, high = evidence.bounds(2 * tail)
+    if low >= 0 or high < 0:
+        said.append(
+            f"`check` would {'pass' if low >= 0 else 'fail'} a claim of at_least = 1 on these "
+            "runs, because its bound is one-sided, and this interval is two-sided."
+        )
+    return {"seeds_needed": seeds, "advice": " ".join(said)}
+
+
+def _undecided(study: Study) -> list[Runs] | None:
+    """The two arms whose gain the verdict waits for."""
+    subject, rival = study.subject, study.baseline
+    if subject is rival or inert_methods(subject.runs) or best_against_best(study):
+        return None
+    undecided = pace(study.comparisons[subject.name].gains[main_gain(study)]) is Pace.OPEN
+    if "fair" in study.info.findings:
+        fair = judge_fairly(study)
+        undecided, rival = fair.verdict == Pace.OPEN, fair.rival.arm if fair.rival else rival
+    return [replicates(rival.runs), replicates(subject.runs)] if undecided else None

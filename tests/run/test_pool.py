@@ -1,0 +1,79 @@
+"""Which runs take turns, on runners that only note what they are asked."""
+
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from rolloutbench.cluster import hardware
+from rolloutbench.run.arm import Arm
+from rolloutbench.run.pool import Pool, Silence
+from rolloutbench.run.runner import Job
+from rolloutbench.run.site import Site
+
+STEPS = 12
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """Gives each step as the arm that took it, and the arms that were paused meanwhile."""
+    steps, paused = [], set()
+
+    class Runner:
+        def __init__(self, *parts): ...
+        def warm_up(self, workload): ...
+        def examine(self, job): ...
+
+        def run(self, job, on_step):
+            list(self.train(job))
+
+        def train(self, job, turns=None):
+            self.arm = job.arm.name
+            yield 0
+            for step in range(1, STEPS + 1):
+                steps.append((self.arm, set(paused)))
+                yield step
+
+        @contextmanager
+        def paused(self):
+            paused.add(self.arm)
+            yield
+            paused.remove(self.arm)
+
+    rig = SimpleNamespace(memory_bytes=lambda: 10)
+    monkeypatch.setattr("rolloutbench.run.pool.Runner", Runner)
+    monkeypatch.setattr(Site, "open_many", lambda *args: nullcontext([rig] * args[-1]))
+
+    def make(free=100, devices=("cpu",), **site):
+        monkeypatch.setattr(hardware, "memory_bytes", lambda: (1000, free))
+        arms = [Arm("a", None), Arm("b", None), Arm("control", None, control_of="b")]
+        with Pool(Site(devices, **site), None, None, Silence(), lambda rig: None) as pool:
+            pool.make("run", [[Job(arm, 0, Path()) for arm in arms]])
+        return steps
+
+    return make
+
+
+def test_arms_take_turns_in_changing_order_and_a_control_comes_after(made):
+    steps = made()
+    turns = [steps[at][0] + steps[at + 1][0] for at in range(0, 2 * STEPS, 2)]
+    assert set(turns) == {"ab", "ba"}
+    assert all(paused == {"a", "b"} - {arm} for arm, paused in steps[: 2 * STEPS])
+    assert steps[2 * STEPS :] == [("control", set())] * STEPS
+
+
+@pytest.mark.parametrize(
+    ("machine", "turns"),
+    [
+        ({"free": 20}, False),
+        ({"free": 20, "timing": "turns"}, True),
+        ({"timing": "sequential"}, False),
+        ({"devices": ("H100",)}, False),
+        ({"devices": ("H100",), "timing": "turns"}, True),
+        ({"engine": "vllm"}, False),
+    ],
+    ids=str,
+)
+def test_turns_are_the_default_only_where_they_are_safe(made, machine, turns):
+    assert any(paused for _, paused in made(**machine)) == turns
