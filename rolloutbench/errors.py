@@ -1,4 +1,4 @@
-"""The two failures that reach a user as one message, with no traceback."""
+"""The failures that reach a user as one message, with no traceback."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run broke after it had started. Exit code 1."""
+
+
+class DivergedError(RunError):
+    """Training gave numbers that are not finite."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -65,6 +65,7 @@ class Group:
     born: int | None = None  # none of its tokens is of an older policy version
     checked: bool = False  # it has passed its checkpoint
     scored: bool = False
+    peers: tuple[Prompt, ...] = ()  # of the wave that launched it, by `place`
 
     def uniform(self, *key: int | str) -> float:
         """A random number from [0, 1) that depends on the run's seed, this group and the key."""

@@ -16,6 +16,7 @@ LARGE_TEST_SET = 5000  # questions: all of MATH's test split
 MIN_BENDS = 5
 RELAPSE_ERRORS = 4  # standard errors under q; a run that hovers at q does not fall this far
 JUMP = 0.5  # of a run's climb; past this between two evaluations, a straight line is a guess
+LIKE_SPACING = 2  # the most by which two arms' steps between evaluations may differ, as a factor
 
 
 class Currency(StrEnum):
@@ -69,11 +70,32 @@ def with_crossing(runs: Sequence[Run], rule: str) -> tuple[Run, ...]:
     return tuple(replace(run, crossing=CrossingRule(rule)) for run in runs)
 
 
+def lasting_crossing(run: Run, quality: float | None) -> Crossing | None:
+    """The first crossing after which the run is not clearly under q: at its end, or mostly."""
+    first = find_crossing(run, quality)
+    if quality is None or not (first and first.at):
+        return first
+    curve = [each.quality for each in run.evaluations]
+    start = curve[0]
+    # Scatter passes for noise, so a ragged collapse would excuse itself without this limit.
+    most = (quality - start) / 2 if quality > start else math.inf
+    for at, evaluation in enumerate(run.evaluations):
+        if evaluation.quality >= quality and (at == 0 or curve[at - 1] < quality):
+            lowest = min(curve[-1], median(curve[at:]))
+            if lowest >= quality or quality - lowest <= clear_margin(
+                run, run.evaluations[-1], most
+            ):
+                return Crossing(evaluation, run.evaluations[at - 1] if at else None)
+    return Crossing(None, run.evaluations[-1])
+
+
+def counted_crossing(run: Run, quality: float | None) -> Crossing | None:
+    """By the run's own rule."""
+    return (find_crossing if run.crossing is CrossingRule.FIRST else lasting_crossing)(run, quality)
+
+
 def reaches(run: Run, quality: float | None) -> bool:
-    """Whether it gets to q and, unless its rule is the first crossing, does not fall back."""
-    crossing = find_crossing(run, quality)
-    lasts = run.crossing is CrossingRule.FIRST or not relapse(run, quality)
-    return bool(crossing and crossing.at) and lasts
+    return bool((crossing := counted_crossing(run, quality)) and crossing.at)
 
 
 def interpolate(
@@ -91,11 +113,9 @@ def interpolate(
 
 def cost_to_quality(run: Run, quality: float | None, currency: Currency) -> Cost | None:
     """C(q): infinite for a run that never got there, None where it is unknown."""
-    crossing = find_crossing(run, quality)
+    crossing = counted_crossing(run, quality)
     if crossing is None or quality is None:
         return None
-    if not reaches(run, quality):
-        crossing = Crossing(None, run.evaluations[-1])
     least = spent(run, crossing.before, currency) if crossing.before else 0.0
     most = spent(run, crossing.at, currency) if crossing.at else math.inf
     if least is None or most is None:
@@ -107,29 +127,34 @@ def cost_to_quality(run: Run, quality: float | None, currency: Currency) -> Cost
 
 
 def on_one_rule(arms: Sequence[Sequence[Run]], quality: float | None) -> list[Sequence[Run]]:
-    """If curves jump, no arm is interpolated, so that all are read alike."""
-    if not curves_jump(arms, quality):
+    """Where a straight line would mislead, no arm is interpolated, so all are read alike."""
+    if not why_bracketed(arms, quality):
         return list(arms)
     return [[replace(run, crossing=CrossingRule.BRACKETED) for run in arm] for arm in arms]
 
 
-def curves_jump(arms: Sequence[Sequence[Run]], quality: float | None) -> bool:
-    """Whether half or more of some arm's interpolated crossings lie in a jump."""
+def why_bracketed(arms: Sequence[Sequence[Run]], quality: float | None) -> str | None:
+    """A clause, or None where C(q) may be interpolated."""
+    spacings = []
     for arm in arms:
-        crossed = [
-            r for r in arm if r.crossing is CrossingRule.INTERPOLATED and reaches(r, quality)
-        ]
-        if crossed and 2 * sum(_jumps(run, quality) for run in crossed) >= len(crossed):
-            return True
-    return False
+        runs = [run for run in arm if run.crossing is CrossingRule.INTERPOLATED]
+        crossed = [(r, c) for r in runs if (c := lasting_crossing(r, quality)) and c.at]
+        if crossed and 2 * sum(_jumps(*each) for each in crossed) >= len(crossed):
+            return "one interval between evaluations holds over half of the climb"
+        ends = [(c.before.step, c.at.step) for _, c in crossed if c.at and c.before]
+        if gaps := [at - before for before, at in ends if at is not None and before is not None]:
+            spacings.append(median(gaps))
+    if spacings and max(spacings) > LIKE_SPACING * min(spacings):
+        return "one arm is evaluated far less often than another"
+    return None
 
 
-def _jumps(run: Run, quality: float | None) -> bool:
+def _jumps(run: Run, crossing: Crossing) -> bool:
     """In the interval that holds q, or beside it, where it would bend the line as much."""
-    curve = np.array([each.quality for each in run.evaluations])
-    at = int(np.argmax(curve >= quality))
-    if not at:
+    if crossing.before is None:
         return False
+    curve = np.array([each.quality for each in run.evaluations])
+    at = next(index for index, each in enumerate(run.evaluations) if each is crossing.at)
     places = [each.seconds if each.step is None else each.step for each in run.evaluations]
     lengths = np.nan_to_num(np.diff(np.array(places, float)), nan=1.0).clip(min=1e-9)
     rises = np.diff(curve) * np.minimum(1, lengths[at - 1] / lengths)
@@ -172,18 +197,14 @@ def near_miss(run: Run, quality: float | None) -> Evaluation | None:
 
 
 def relapse(run: Run, quality: float | None) -> Evaluation | None:
-    """The last evaluation of a run that reached q and then ended clearly under it."""
-    crossing = find_crossing(run, quality)
-    if quality is None or not (crossing and crossing.at):
-        return None
-    last = run.evaluations[-1]
-    fallen = last.quality < quality and last.quality < quality - clear_margin(run, last)
-    return last if fallen else None
+    """The last evaluation of a run that reached q, and did not stay there."""
+    first, lasting = find_crossing(run, quality), lasting_crossing(run, quality)
+    return run.evaluations[-1] if first and first.at and lasting and not lasting.at else None
 
 
-def clear_margin(run: Run, evaluation: Evaluation) -> float:
-    """How far from this evaluation a quality is clearly another."""
-    return RELAPSE_ERRORS * _error(evaluation, _scatter(run))
+def clear_margin(run: Run, evaluation: Evaluation, most: float = math.inf) -> float:
+    """How far from this evaluation a quality is clearly another. `most` limits an estimate."""
+    return RELAPSE_ERRORS * _error(evaluation, min(_scatter(run), most / RELAPSE_ERRORS))
 
 
 def _error(evaluation: Evaluation, scatter: float) -> float:

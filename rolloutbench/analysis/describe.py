@@ -11,6 +11,7 @@ from rolloutbench.analysis.cost import (
     Currency,
     find_crossing,
     interpolate,
+    lasting_crossing,
     met_before_training,
     near_miss,
     relapse,
@@ -26,6 +27,7 @@ def describe_run(run: Run, quality: float | None = None) -> dict[str, Any]:
     """`quality` defaults to the run's own target."""
     quality = run.target if quality is None else quality
     crossing = find_crossing(run, quality)
+    lasting = lasting_crossing(run, quality)
     curve = [evaluation.quality for evaluation in run.evaluations]
     return {
         "name": run.name,
@@ -64,8 +66,10 @@ def describe_run(run: Run, quality: float | None = None) -> dict[str, Any]:
             "reached": None if crossing is None else crossing.at is not None,
             **_spent(run, crossing.at if crossing else None),
             "before": _spent(run, crossing.before) if crossing and crossing.before else None,
-            "interpolated": _interpolated(run, crossing, quality),
-            "lasting": crossing and crossing.at is not None and not relapse(run, quality),
+            "interpolated": _interpolated(
+                run, lasting if lasting and lasting.at else crossing, quality
+            ),
+            "lasting": lasting and lasting.at is not None,
         },
         "activations": None if run.activations is None else dict(run.activations),
         "audit": _audit(run),

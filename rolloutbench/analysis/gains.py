@@ -9,7 +9,6 @@ from rolloutbench.analysis.cost import (
     Currency,
     cost_to_quality,
     count_reached,
-    curves_jump,
     default_currency,
     default_quality,
     met_before_training,
@@ -18,6 +17,7 @@ from rolloutbench.analysis.cost import (
     per_second,
     reaches,
     relapse,
+    why_bracketed,
 )
 from rolloutbench.analysis.intervals import CONFIDENCE, Cost, Costs, Gain, estimate_gain
 from rolloutbench.analysis.looks import confidence_for, outgrown
@@ -184,11 +184,10 @@ def gain_warnings(baseline: Runs, candidate: Runs, quality: float | None) -> Ite
                 f"{run.name} reaches quality {quality:g} and then falls, to end at "
                 f"{last.quality:.3f}. {counted}."
             )
-    if curves_jump(arms, quality):
+    if cause := why_bracketed(arms, quality):
         yield (
-            f"Near quality {quality:g}, one interval between evaluations holds over half of the "
-            "climb, so C(q) is not interpolated: the interval allows for a crossing anywhere in "
-            "it. Evaluate more often."
+            f"Near quality {quality:g}, {cause}, so C(q) is not interpolated: the interval allows "
+            "for a crossing anywhere between two evaluations. Evaluate more often."
         )
     if any(near_miss(run, quality) for run in runs):
         yield (

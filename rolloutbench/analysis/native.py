@@ -124,7 +124,10 @@ def _design(folder: Path, info: RunInfo) -> Design:
         study = read_study_info(folder.resolve().parent.parent)
     except InputError:  # the run has been taken out of its study
         return Design()
-    return Design(tuple(study.looks), study.outgrown, info.arm in (study.tuning or {}))
+    tuning = (study.tuning or {}).get(info.arm)
+    tried = tuning.tried if tuning else []
+    tuned = len(tried) > 1 and any(trial.cost is not None for trial in tried)
+    return Design(tuple(study.looks), study.outgrown, tuned)
 
 
 def _amounts(folder: Path, table: pa.Table, column: str) -> Floats:

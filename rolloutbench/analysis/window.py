@@ -18,19 +18,20 @@ class Window:
     steps: Sequence[int]  # counted from 1
     short: Sequence[tuple[Run, int]]  # each with the steps of its arm's typical run
     whole: int  # the steps of a long run
+    ragged: bool  # most runs of an arm end well before its others
 
     @property
     def partial(self) -> bool:
         """Whether a whole arm may have been cut short. Our own loop says if a run has ended."""
         imported = not all(run.own_loop for arm in self.arms for run in arm)
-        return imported and 0 < len(self.steps) < TELLING * self.whole
+        return imported and (self.ragged or 0 < len(self.steps) < TELLING * self.whole)
 
     def total(self, run: Run, values: Floats) -> float:
         return float(values[np.isin(run.steps.ordinal, self.steps)].sum())
 
     def doubts(self) -> Iterator[str]:
         for run, typical in self.short:
-            if run.steps.count < TELLING * typical:
+            if run.steps.count < TELLING * typical or len(self.short) > 1:
                 yield (
                     f"{run.name} ends after {run.steps.count} of {typical} steps, and the other "
                     "runs may be the lucky ones; make it again, or leave it out with PATH::GLOB."
@@ -72,19 +73,30 @@ def common_window(arms: Sequence[Sequence[Run]]) -> Window:
         out = out if len(lost) == len(seeds[0]) else partners
     kept = [[run for run in arm if run not in out] for arm in arms]
     taken = [set(run.steps.ordinal.tolist()) for arm in kept for run in arm]
-    # The second longest, since one run may have been left going.
-    counts = sorted(run.steps.count for arm in arms for run in arm)
-    whole = counts[-2] if len(counts) > 2 else max(counts, default=0)
-    return Window(kept, sorted(set.intersection(*taken)) if taken else [], short, whole)
+    steps = set.intersection(*taken) if taken else set()
+    # A run's first step is slow, so all are charged theirs or none is.
+    if len(firsts := {min(each) for each in taken if each}) > 1:
+        steps = steps - firsts or steps
+    ragged = any(
+        median_high(run.steps.count for run in arm) < WHOLE * _long(arm) for arm in arms if arm
+    )
+    return Window(kept, sorted(steps), short, _long([r for arm in arms for r in arm]), ragged)
+
+
+def _long(runs: Sequence[Run]) -> int:
+    """The steps of the second longest, since one run may have been left going."""
+    counts = sorted(run.steps.count for run in runs)
+    return counts[-2] if len(counts) > 2 else max(counts, default=0)
 
 
 def last_common_evaluations(runs: Sequence[Run]) -> list[int] | None:
     """For each run, the index of its evaluation at the last step where all have one.
 
-    None where that step is too early to speak for the runs.
+    None where that step is too early to speak for the steps that all took.
     """
     if any(each.step is None for run in runs for each in run.evaluations):
         return None
+    end = min(int(run.steps.ordinal.max(initial=0)) for run in runs)
     best: tuple[int, list[int]] | None = None
     # A log that counts from 0 may be evaluated after the same steps, or at the same numbers.
     for shifted in (True, False):
@@ -96,7 +108,7 @@ def last_common_evaluations(runs: Sequence[Run]) -> list[int] | None:
             for run in runs
         ]
         step = max(set.intersection(*map(set, places)), default=0)
-        late = step > 0 and step >= TELLING * min(map(max, places))
+        late = step > 0 and step >= TELLING * end
         if late and (best is None or step > best[0]):
             best = step, [each[step] for each in places]
     return best and best[1]

@@ -96,6 +96,8 @@ def run(assignments: tuple[str, ...], crossing: str, dry_run: bool, **asked: Any
     study = plan_study(Order(overrides=dict(map(parse_assignment, assignments)), **asked))
     jobs = study.missing()
     click.echo(f"{study.folder}: {len(jobs)} of {len(study.jobs())} runs to make", err=True)
+    if study.info.grid and not study.info.tuning:
+        click.echo("Pilots come first, and may change which runs are needed.", err=True)
     for note in study.notes:
         click.echo(note, err=True)
     for warning in filter(None, [study.site.crowding, *study.site.warnings, *study.task.warnings]):

@@ -25,24 +25,24 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    bad_input: bool
+    kind: type[InputError | RunError]
     message: str
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
         if isinstance(error, InputError | RunError):
-            return cls(isinstance(error, InputError), str(error))
+            return cls(type(error), str(error))
         exhausted = ("out of memory", "can't allocate memory")
         if isinstance(error, MemoryError) or any(words in str(error) for words in exhausted):
             return cls(
-                False,
+                RunError,
                 "a worker ran out of memory. Lower rollout.max_batch or train.micro_batch_tokens, "
                 "or set train.gradient_checkpointing, train.lora_rank or train.sharded; "
                 "`rolloutbench doctor` estimates what fits",
             )
         if isinstance(error, OSError):
-            return cls(False, f"a worker failed: {error}")
-        return cls(False, "a worker failed:\n" + "".join(traceback.format_exception(error)))
+            return cls(RunError, f"a worker failed: {error}")
+        return cls(RunError, "a worker failed:\n" + "".join(traceback.format_exception(error)))
 
 
 class Crew(Protocol):

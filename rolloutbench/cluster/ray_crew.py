@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 import rolloutbench
 from rolloutbench.cluster.crew import Failure
 from rolloutbench.cluster.ray_actor import Actor
-from rolloutbench.errors import InputError
+from rolloutbench.errors import InputError, RunError
 
 PLACEMENT_S = 120.0
 _TIDY_S, _JOIN_S = 2.0, 30.0
@@ -72,7 +72,7 @@ class RayCrew:
 
     def close(self) -> None:
         actors, self._actors = self._actors, []
-        self.post(Failure(False, "the run was stopped"))  # for a coordinator in another thread
+        self.post(Failure(RunError, "the run was stopped"))  # for a coordinator in another thread
         with suppress(RayError):
             ray.get([actor.tidy.remote() for actor in actors], timeout=_TIDY_S)
         for actor in actors:
@@ -119,4 +119,6 @@ class RayCrew:
                     self._messages.put((worker, message))
         except Exception as error:
             cause = type(error).__name__
-            self.post(Failure(False, f"worker {worker} was killed, or its node was lost ({cause})"))
+            self.post(
+                Failure(RunError, f"worker {worker} was killed, or its node was lost ({cause})")
+            )

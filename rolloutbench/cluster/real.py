@@ -223,7 +223,7 @@ class RealCluster:
             span = ports.Span(HOST, Phase.REWARD, start_s, max(start_s, self.now()))
             result = ports.Scored(span, command.ticket, rewards)
         except Exception as error:
-            result = Failure(False, str(error))
+            result = Failure(RunError, str(error))
         with suppress(OSError):
             self.crew.post(result)
 
@@ -262,7 +262,7 @@ class RealCluster:
 
     def _take(self, worker: int | None, message: Any) -> None:
         if isinstance(message, Failure):
-            raise (InputError if message.bad_input else RunError)(message.message)
+            raise message.kind(message.message)
         if worker is None:
             self._ready.append(message)
         elif isinstance(message, ports.Generated):

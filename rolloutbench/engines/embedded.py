@@ -15,7 +15,7 @@ from rolloutbench.config import RolloutConfig
 from rolloutbench.engines import drafting, linear, sampling
 from rolloutbench.engines.decoder import Decoder
 from rolloutbench.engines.sequence import Running
-from rolloutbench.errors import RunError
+from rolloutbench.errors import DivergedError
 from rolloutbench.ports import EMBEDDED, Capability, Chunk, Request, Weights
 from rolloutbench.types import Finish, Tokens, Work
 
@@ -109,7 +109,7 @@ class EmbeddedEngine:
 
     def commit(self, tokens: list[int], logprobs: list[float]) -> list[Chunk]:
         if math.isnan(sum(logprobs)):
-            raise RunError("the model's logits are not finite; lower train.learning_rate")
+            raise DivergedError("the model's logits are not finite; lower train.learning_rate")
         chunks, at = [], 0
         for sequence, draft in zip(self._running, self._drafts, strict=True):
             end = at + len(draft) + 1

@@ -11,7 +11,7 @@ import torch
 from transformers import PreTrainedModel
 
 from rolloutbench.config import Workload
-from rolloutbench.errors import RunError
+from rolloutbench.errors import DivergedError
 from rolloutbench.learn.batching import micro_batches, packed_batches
 from rolloutbench.learn.blocks import Checkpointing
 from rolloutbench.learn.head import Head
@@ -140,7 +140,7 @@ class Learner:
         stepped = self._optimizer.param_groups[0]["params"]
         norm = self._whole_norm(torch.nn.utils.get_total_norm([each.grad for each in stepped]))
         if not math.isfinite(float(norm)):
-            raise RunError("the gradient is not finite; lower train.learning_rate")
+            raise DivergedError("the gradient is not finite; lower train.learning_rate")
         torch.nn.utils.clip_grads_with_norm_(stepped, self._workload.train.max_grad_norm, norm)
         self._optimizer.step()
         self._drop_gradients()  # an engine on this device can use the room

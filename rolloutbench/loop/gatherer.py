@@ -68,7 +68,7 @@ class Gatherer:
         round.scored += len(wave.arrived) + len(wave.stopped)
         for group in wave.arrived:
             group.scored = True
-            kept = self._stack.keep(group, wave.view)
+            kept = self._stack.keep(group, wave.view_for(group))
             self._stack.observe(GroupScored(wave.view, group, kept))
             if kept and len(round.kept) < batch:
                 round.kept.append(group)
@@ -116,6 +116,7 @@ class Gatherer:
         required = 0
         for place, group in enumerate(groups):
             group.step, group.wave, group.place = round.step, round.waves, place
+            group.peers = view.prompts
             spec = self._stack.prepare(group, view)
             if group.rollouts:  # resumed, so its size is settled
                 spec = replace(spec, size=group.spec.size, spare_samples=group.spec.spare_samples)
@@ -176,9 +177,9 @@ class Gatherer:
             return
         if group.complete:
             wave = self._overtake(group, wave)
-        elif not _at_checkpoint(group) or self._passes_checkpoint(group, wave.view):
+        elif not _at_checkpoint(group) or self._passes_checkpoint(group, wave.view_for(group)):
             if group.finished and group.spec.probes and self._dispatcher.queues(group):
-                expected = self._stack.prepare(group, wave.view).expected_tokens
+                expected = self._stack.prepare(group, wave.view_for(group)).expected_tokens
                 group.spec = replace(group.spec, expected_tokens=expected)
                 self._dispatcher.reorder(group)
             return

@@ -45,6 +45,11 @@ class Wave:
         held = (self.running, self.arrived, self.stopped, self.cut_off)
         return sum(map(len, held)) - self.view.wave_size
 
+    def view_for(self, group: Group) -> View:
+        """A group that came from another wave still finds its prompt at its place."""
+        own = group.peers is self.view.prompts
+        return self.view if own else replace(self.view, prompts=group.peers)
+
     def take_in(self, group: Group, now: float) -> None:
         del self.running[group]
         (self.arrived if group.complete else self.stopped).append(group)

@@ -9,7 +9,7 @@ from rolloutbench.analysis.decision import is_decided
 from rolloutbench.analysis.run import CrossingRule
 from rolloutbench.analysis.study import load_study
 from rolloutbench.cluster.profile import load_profile
-from rolloutbench.errors import RunError
+from rolloutbench.errors import DivergedError, RunError
 from rolloutbench.ports import Rig
 from rolloutbench.protocol.folder import PROFILE_FILE, folder_name, locked, set_aside
 from rolloutbench.protocol.study import Study
@@ -33,7 +33,6 @@ class _Execution:
     def __init__(self, study: Study, progress: Progress) -> None:
         self._study = study
         self._saved = study.stored
-        self._edited = study.edited
         self._site = _with_profile(study) if study.site.virtual else study.site
         workload = study.baseline.workload
         self._pool = Pool(self._site, workload, study.task, progress, self._begin)
@@ -54,16 +53,25 @@ class _Execution:
 
     def _tune(self) -> None:
         study = self._study
-        if self._edited:
+        if study.edited:
             self._save()
         if study.info.grid:
             tuning = tune(study.untuned, study.info.grid, study.folder, self._pilots)
-            self._study = study.tuned(tuning)
+            self._study = self._study.tuned(tuning)
             self._save()
 
     def _pilots(self, groups: list[list[Job]]) -> dict[Path, Pilot]:
-        missing = ([job for job in jobs if not job.done] for jobs in groups)
-        self._pool.make("pilot run", list(filter(None, missing)))
+        def missing() -> list[list[Job]]:
+            left = ([job for job in jobs if not (job.done or job.diverged)] for jobs in groups)
+            return list(filter(None, left))
+
+        while due := missing():
+            try:
+                self._pool.make("pilot run", due)
+            except DivergedError:
+                if missing() == due:  # it was no pilot's doing
+                    raise
+                self._pool.restart()
         return {job.folder: read_pilot(job.folder) for jobs in groups for job in jobs}
 
     def _look(self, crossing: str) -> None:
@@ -90,12 +98,18 @@ class _Execution:
         study, folder = self._study, self._study.folder
         was = {arm.name: arm.tuned for arm in self._saved.arms} if self._saved else {}
         retuned = [arm.name for arm in study.arms if was.get(arm.name, arm.tuned) != arm.tuned]
-        stale = _with_copies(study, [*self._edited, *retuned])
-        pilots = [folder / PILOT_FOLDER / folder_name(name) for name in self._edited]
-        set_aside(folder, [*(folder / folder_name(name) for name in stale), *pilots])
+        stale = [
+            folder / folder_name(name) for name in _with_copies(study, [*study.edited, *retuned])
+        ]
+        stale += [folder / PILOT_FOLDER / folder_name(name) for name in study.edited]
+        given_up = set(self._saved.seeds if self._saved else ()) - set(study.info.seeds)
+        stale += [
+            folder / arm.folder / f"seed-{seed}" for arm in study.info.arms for seed in given_up
+        ]
+        set_aside(folder, stale)
         if study.info != self._saved:
             write_model(folder / STUDY_FILE, study.info)
-        self._saved, self._edited = study.info, ()
+        self._saved, self._study = study.info, replace(study, edited=())
 
 
 def _with_copies(study: Study, names: Iterable[str]) -> set[str]:

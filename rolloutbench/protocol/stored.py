@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from rolloutbench import shipped
@@ -10,8 +11,9 @@ from rolloutbench.files.settings import flatten
 from rolloutbench.methods import external, registry
 from rolloutbench.methods.registry import plain_key
 from rolloutbench.protocol.grid import joined
-from rolloutbench.record.schema import StudyInfo
+from rolloutbench.record.schema import Status, StudyInfo
 from rolloutbench.run.arm import Arm
+from rolloutbench.run.runner import status_of
 
 PER_ARM = ("arms", "methods", "overrides")  # among a study's settings
 # What a built-in method did before it had a parameter, which older studies therefore lack.
@@ -77,6 +79,28 @@ def adds_to(stored: StudyInfo, wanted: StudyInfo) -> bool:
 
 def declared_looks(info: StudyInfo) -> list[int]:
     return info.looks or [len(info.seeds)]
+
+
+def as_far_as_run(stored: StudyInfo, folder: Path) -> StudyInfo:
+    """Seeds that were asked for and gave no run do not bind the study, so a slip can be undone."""
+    declared = declared_looks(stored)[0]
+    added = [
+        folder / arm.folder / f"seed-{s}" for s in stored.seeds[declared:] for arm in stored.arms
+    ]
+    if any(status_of(place) is Status.COMPLETE for place in added):
+        return stored
+    return stored.model_copy(update={"seeds": stored.seeds[:declared], "outgrown": False})
+
+
+def changed_loop(stored: StudyInfo, arms: Sequence[Arm], devices: Sequence[str]) -> Iterator[str]:
+    """Warnings for a study of the first release, which recorded no looks."""
+    for arm in () if stored.looks else arms:
+        plan = arm.check(arm.devices(devices))
+        if plan.lookahead and plan.resume and arm.name in stored.settings["arms"]:
+            yield (
+                f"The earlier runs of {arm.name} come from a release that dropped more of its "
+                "paused groups, so they are no replicates of the new ones; begin a new study."
+            )
 
 
 def merged(stored: StudyInfo, wanted: StudyInfo) -> StudyInfo:

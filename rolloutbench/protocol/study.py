@@ -146,14 +146,16 @@ def _placed(order: Order, fresh: Study, folder: Path) -> Study | str:
         )
     if order.out is None and stored.adds_to(old, study.info):
         return "holds a smaller study"
-    info = stored.merged(old, study.info)
+    info = stored.merged(stored.as_far_as_run(old, folder), study.info)
     if len({arm.folder.lower() for arm in info.arms}) < len(info.arms):
         return f"has an arm whose folder a new arm would share. {elsewhere}"
     asked = study.looks if order.seeds or order.looks or not old.looks else info.looks
-    looks = tuple(count for count in asked if count >= len(old.seeds)) or (len(old.seeds),)
+    looks = tuple(count for count in asked if count >= len(info.seeds)) or (len(info.seeds),)
     kept = ", ".join(f"{key} = {value}" for key, value in recorded.items())
     notes = [f"The study goes on with the settings recorded in it: {kept}."] if kept else []
-    study = replace(study, info=info, folder=folder, looks=looks, stored=old)
+    doubts = (*study.site.warnings, *stored.changed_loop(old, study.arms, study.site.devices))
+    site = replace(study.site, warnings=doubts)
+    study = replace(study, info=info, site=site, folder=folder, looks=looks, stored=old)
     study = replace(study, edited=tuple(edited), notes=tuple(notes)).with_seeds(looks[0])
     return study.tuned(old.tuning) if old.tuning else study
 

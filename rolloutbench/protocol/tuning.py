@@ -10,6 +10,7 @@ from typing import Any
 
 from rolloutbench.analysis.cost import Currency, cost_to_quality
 from rolloutbench.analysis.native import read_run
+from rolloutbench.analysis.targets import finite
 from rolloutbench.protocol.arms import nature
 from rolloutbench.protocol.folder import folder_name
 from rolloutbench.protocol.grid import beyond, value_of, with_settings
@@ -36,10 +37,12 @@ RunPilots = Callable[[list[list[Job]]], Mapping[Path, Pilot]]
 
 
 def read_pilot(folder: Path) -> Pilot:
+    """One that diverged has no evaluation, and is the worst of misses."""
     run = read_run(folder)
-    cost = cost_to_quality(run, run.target, Currency.DEVICE_SECONDS)
-    assert cost and run.devices and run.train_seconds is not None
-    return Pilot(cost.value, run.evaluations[-1].quality, run.devices * run.train_seconds)
+    spent = (run.devices or 0) * (run.train_seconds or 0.0)
+    if not (cost := cost_to_quality(run, run.target, Currency.DEVICE_SECONDS)):
+        return Pilot(math.inf, -math.inf, spent)
+    return Pilot(cost.value, run.evaluations[-1].quality, spent)
 
 
 def tune(arms: Sequence[Arm], grid: Grid, study: Path, run: RunPilots) -> dict[str, ArmTuning]:
@@ -144,10 +147,10 @@ class _Race:
             tried=[
                 Trial(
                     settings=dict(point),
-                    cost=_cost(runs) if math.isfinite(_cost(runs)) else None,
+                    cost=finite(_cost(runs)),
                     runs=len(runs),
                     reached=sum(math.isfinite(run.cost) for run in runs),
-                    quality=_quality(runs),
+                    quality=finite(_quality(runs)),
                 )
                 for point, runs in self.pilots.items()
             ],
@@ -156,13 +159,16 @@ class _Race:
         )
 
     def _beaten(self, runs: Sequence[Pilot]) -> bool:
-        """A rival that goes on to miss beats nobody, so those that it had dropped come back."""
-        return bool(runs) and any(
-            len(rival) >= len(runs)
-            and math.isfinite(_cost(rival))
-            and _cost(runs) > HOPELESS * _cost(rival[: len(runs)])
-            for rival in self.pilots.values()
-        )
+        """A rival that goes on to fail beats nobody, so those that it had dropped come back."""
+
+        def beats(rival: Sequence[Pilot]) -> bool:
+            then = rival[: len(runs)]
+            if math.isfinite(_cost(rival)):
+                return _cost(runs) > HOPELESS * _cost(then) or math.isinf(_cost(runs))
+            return math.isinf(_cost(runs)) and _quality(runs) < min(_quality(then), _quality(rival))
+
+        rivals = (rival for rival in self.pilots.values() if len(rival) >= len(runs))
+        return bool(runs) and any(map(beats, rivals))
 
     def _winner(self) -> Point:
         """Of those that had every seed so far. If all miss, the one that ends highest."""

@@ -195,6 +195,7 @@ class RunInfo(BaseModel):
     eval_s: float | None = None
     recording: Recording | None = None  # set where a Recorder timed someone else's loop
     usage: list[dict[str, float | None]] = Field(default_factory=list)  # by worker
+    diverged: bool = False  # it broke off, on numbers that were not finite
     turns: str | None = None  # equal for runs that took turns, step by step
     timing_reliable: bool = True
     warnings: list[str] = Field(default_factory=list)
@@ -216,7 +217,7 @@ class Trial(BaseModel):
     cost: float | None  # the median device-seconds to a lasting q; null where that is a miss
     runs: int
     reached: int
-    quality: float  # the median of the runs' last evaluations
+    quality: float | None  # the median of the runs' last evaluations; null where they diverged
 
 
 class ArmTuning(BaseModel):

@@ -46,7 +46,8 @@ def sections(study: Study, summary: Json) -> list[Section]:
         ),
         _section("Cost to quality", costs, qualities),
         _section("Fewer tokens, or cheaper ones", [], levers),
-        _section("How the study was run", [tuning_table(summary)], [], conduct_words(summary)),
+        _section("How the study was run", [], [], conduct_words(summary)),
+        _section("Tuning", [tuning_table(summary)], []),
         _section("Checklist", checklists, []),
     ]
     for key, found, text in in_summary(summary):

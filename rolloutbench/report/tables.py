@@ -171,6 +171,8 @@ def median_cost_cell(costs: Sequence[Json], key: str, crossing: str = "interpola
     if crossing == "first":
         return f"{words.number(at)}\n({words.number(before)})"
     value = middle(lambda cost: cost["interpolated"])
+    if value is not None and value > at:  # the first crossing did not last, and a later one did
+        return words.number(value)
     return f"{words.number(value)}\n({words.number(before)}-{words.number(at)})"
 
 

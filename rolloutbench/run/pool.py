@@ -71,6 +71,11 @@ class Pool(ExitStack):
             for _, stage in groupby(jobs, lambda job: (job.arm.control_of, job.arm.budget_of)):
                 self._together(list(stage))
 
+    def restart(self) -> None:
+        """After a failure, which leaves a cluster in the middle of a run."""
+        self.close()
+        self._runners = []
+
     def _open(self, count: int) -> Rig:
         start = perf_counter()
         rigs = self.enter_context(self._site.open_many(self._workload, self._task, count))

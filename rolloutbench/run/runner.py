@@ -3,7 +3,7 @@
 import gc
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 from rolloutbench.cluster import hardware
 from rolloutbench.cluster.profile import Profile
 from rolloutbench.config import Workload
+from rolloutbench.errors import DivergedError
 from rolloutbench.loop.coordinator import Coordinator
 from rolloutbench.methods.stack import Plan, Stack
 from rolloutbench.ports import Capability, Rig, RunOptions
@@ -54,6 +55,10 @@ class Job:
     def done(self) -> bool:
         return status_of(self.folder) is Status.COMPLETE
 
+    @property
+    def diverged(self) -> bool:
+        return bool(status_of(self.folder)) and read_run_info(self.folder).diverged
+
 
 def status_of(folder: Path) -> Status | None:
     return read_run_info(folder).status if (folder / RUN_FILE).exists() else None
@@ -80,6 +85,10 @@ class Runner:
 
         `turns` names the runs that it takes turns with. A run that is trained already is left so.
         """
+        with _noting_divergence(job):
+            yield from self._train(job, turns)
+
+    def _train(self, job: Job, turns: str | None) -> Iterator[int]:
         devices = job.arm.devices(self._site.devices)
         plan = job.arm.check(devices, self._site.market(job.arm.workload))
         if status_of(job.folder) is Status.TRAINED:
@@ -136,6 +145,10 @@ class Runner:
 
     def examine(self, job: Job) -> None:
         """After `train`: evaluate the snapshots, and probe the drafts."""
+        with _noting_divergence(job):
+            self._examine(job)
+
+    def _examine(self, job: Job) -> None:
         start = perf_counter()
         arm, seed, folder, workload = job.arm, job.seed, job.folder, job.arm.workload
         writer = RunWriter(folder, read_run_info(folder))
@@ -186,6 +199,15 @@ class Runner:
             timing_reliable=not doubts,
             warnings=[*self._task.warnings, *site.warnings, *doubts, *notes],
         )
+
+
+@contextmanager
+def _noting_divergence(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except DivergedError:
+        RunWriter(job.folder, read_run_info(job.folder)).update(diverged=True)
+        raise
 
 
 def measure_profile(workload: Workload, task: Task, devices: int | None = None) -> Profile:

@@ -63,7 +63,7 @@ def test_a_crashed_seed_does_not_cut_every_run_to_its_length(judged):
     assert any("ends after 4 of 20 steps" in warning for warning in compared["warnings"])
 
 
-@pytest.mark.parametrize("steps", [4, [4, 4, 20, 4, 20, 4]])
+@pytest.mark.parametrize("steps", [4, [4, 4, 20, 4, 20, 4], [12, 12, 20, 12, 20, 12]])
 def test_an_arm_that_crashed_in_most_seeds_decides_nothing(judged, steps):
     crashed = {"pace": quick_at_first, "steps": steps}
     claim, compared = judged(steady(10), crashed, gain="step", at_least=1.5)
@@ -139,6 +139,45 @@ def test_runs_that_cross_and_collapse_pass_only_under_the_first_crossing(judged,
     ) * 2
     assert compared["reached"]["candidate"] == [6 * passes, 6]
     assert "unknown whether the baseline was tuned" in compared["verdict"]
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [
+        [0.2, 0.65, 0.5, 0.6, 0.3, 0.35, 0.1],
+        [0.1, 0.62, *[0.1] * 17, 0.62],
+        [0.2, 0.4, 0.55, 0.7, *[float("nan")] * 16],
+    ],
+    ids=["ragged", "a lucky score", "diverged"],
+)
+def test_a_crossing_that_does_not_hold_is_no_win(judged, curve):
+    brittle = steady(10, quality=lambda step: curve[step - 1], steps=len(curve), every=1)
+    ours = steady(10, quality=lambda step: 0.2 + step / 30, every=1)
+    claim, compared = judged(ours, brittle, gain="to_quality", quality=0.6, at_least=1.5)
+    assert claim["verdict"] != "pass" and "is cheaper in cost to" not in compared["verdict"]
+
+
+def test_a_collapse_after_the_last_common_evaluation_is_not_overlooked(judged):
+    brittle = steady(
+        5, quality=lambda step: rising(step) if step <= 20 else 0.02, steps=29, every=4
+    )
+    limits = {"gain": "step", "at_least": 1.5, "max_quality_loss": 0.05}
+    claim, _ = judged(steady(10, steps=29, every=10), brittle, **limits)
+    assert claim["verdict"] == "inconclusive" and "falls after" in claim["reasons"][0]
+
+
+def test_one_curve_that_is_evaluated_more_often_is_no_gain(judged):
+    def stalling(step):
+        return min(0.61, 0.2 + 0.035 * step) + max(0, step - 20) / 50
+
+    arms = (steady(10, quality=stalling, steps=40, every=every) for every in (10, 1))
+    assert judged(*arms, gain="to_quality", quality=0.6, at_least=1.3)[0]["verdict"] != "pass"
+
+
+def test_a_log_that_begins_later_is_not_alone_in_being_charged_a_first_step(judged):
+    arms = ({"pace": lambda step: 50 if step == 1 else 10, "first": first} for first in (2, 1))
+    _, compared = judged(*arms, gain="step", at_least=1.1)
+    assert compared["gains"]["step"]["ratio"] == pytest.approx(1, abs=0.002)
 
 
 def test_where_check_decides_and_compare_does_not_each_says_why(cli, tmp_path):

@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 
 from rolloutbench.errors import InputError
-from rolloutbench.methods import registry
+from rolloutbench.methods import Method, registry
 from rolloutbench.protocol.file import load_protocol
 from rolloutbench.testing.contract import breaches, check_method, play
 from rolloutbench.types import Family
@@ -61,3 +61,13 @@ def test_the_atlas_has_one_method_of_each_family_and_both_act_in_all_its_pairs()
         run = play(*stack)
         assert all(run.activations.values()), run.activations
         assert list(breaches(run)) == []
+
+
+def test_a_group_that_changes_rounds_still_finds_its_prompt_at_its_place():
+    class Looker(Method):
+        def keep(self, group, view):
+            assert view.prompts[group.place] is group.prompt
+            return True
+
+    stack = [*registry.parse("areal+april+knapsack+seer"), registry.Recipe("looker", Looker)]
+    assert list(breaches(play(*stack))) == []

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -47,6 +48,15 @@ def test_more_seeds_keep_the_runs_and_make_a_claim_inconclusive(grow, runs, cli,
     assert before.items() < runs().items() and len(runs()) == 6
     assert cli("check", tmp_path / "claims.toml")[0] == 3
     assert grow("Half", "--seeds", 2)["looks"]["seeds"] == 3
+
+
+def test_more_seeds_that_never_ran_can_be_taken_back(grow, monkeypatch):
+    grow("Half", "--seeds", 2)
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="Interrupted"):
+        patch.setattr("rolloutbench.run.runner.Runner.examine", Mock(side_effect=KeyboardInterrupt))
+        grow("Half", "--seeds", 200)
+    looks = grow("Half", "--seeds", 2)["looks"]
+    assert (looks["seeds"], looks["outgrown"]) == (2, False)
 
 
 def test_another_method_joins_the_study_and_shares_its_baseline(grow, runs):

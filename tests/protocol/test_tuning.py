@@ -71,6 +71,11 @@ def test_a_dropped_setting_comes_back_when_the_leader_collapses():
     ]
 
 
+def test_where_every_setting_misses_only_the_one_that_ends_highest_goes_on():
+    tuning, _ = tuned(lambda arm, rate, seed: math.inf, extensions=0)
+    assert [trial.runs for trial in tuning["april"].tried] == [1, 1, 3]
+
+
 def test_an_arm_on_fewer_devices_takes_the_choice_of_the_arm_that_it_copies():
     arms = [ARMS[0], Arm("half", WORKLOAD, device_share=0.5), Arm("raw", WORKLOAD, tunable=False)]
     tuning, made = tuned(valley({"baseline": 1}), arms)
@@ -132,6 +137,15 @@ def test_fair_tunes_every_arm_and_finds_a_wasteful_method_costlier(emulate, tmp_
     assert {run["seed"] for run in shown} == {0, 1, 2}
 
 
+def test_a_pilot_that_diverges_is_a_miss(emulate, undrawn):
+    settings = FAIR | {f"tune.{RATE}": [1e30, 0.01]}
+    tuning = emulate("speedup", "Busy", "--tune", "--seeds", 1, steps=8, settings=settings)[
+        "tuning"
+    ]
+    assert tuning["baseline"]["chosen"] == {RATE: 0.01}
+    assert [tuning["Busy"]["tried"][0][key] for key in ("cost", "quality")] == [None, None]
+
+
 def test_a_wider_grid_keeps_its_pilots_and_replaces_the_runs_of_a_changed_choice(
     emulate, undrawn, tmp_path
 ):
@@ -139,7 +153,9 @@ def test_a_wider_grid_keeps_its_pilots_and_replaces_the_runs_of_a_changed_choice
         settings = FAIR | {RATE: 0, f"tune.{RATE}": rates}
         return emulate("speedup", "Busy", "--tune", "--seeds", 1, steps=6, settings=settings)
 
-    assert "No setting of baseline reached" in " ".join(grown([0])["warnings"])
+    untried = grown([0])
+    assert "No setting of baseline reached" in " ".join(untried["warnings"])
+    assert untried["verdict"].endswith("the baseline was not tuned.")
     pilots = {path: path.read_bytes() for path in tmp_path.glob("out/_pilots/*/*/*/run.json")}
     summary = grown([0.01])
     assert [trial["settings"][RATE] for trial in summary["tuning"]["Busy"]["tried"]] == [0, 0.01]

@@ -11,7 +11,7 @@ from rolloutbench.analysis.checklist import Difference, differences
 from rolloutbench.analysis.claims.doubts import learning_doubts, timing_doubts, why_unknown
 from rolloutbench.analysis.claims.file import Claim
 from rolloutbench.analysis.clocks import clock_warnings
-from rolloutbench.analysis.cost import count_reached, default_quality, with_crossing
+from rolloutbench.analysis.cost import clear_margin, count_reached, default_quality, with_crossing
 from rolloutbench.analysis.gains import GainName, Runs, arm_costs, gain, gain_warnings
 from rolloutbench.analysis.intervals import (
     CONFIDENCE,
@@ -231,6 +231,12 @@ def _judge_loss(
         return unknown("the runs share no late evaluation; evaluate both arms at the same steps")
     picked = [run.evaluations[place] for run, place in zip(runs, places, strict=True)]
     scores = [picked[: len(ours)], picked[len(ours) :]]
+    end = min(int(run.steps.number.max(initial=0)) for run in runs)
+    for run, score in zip(theirs, scores[1], strict=True):
+        later = [e for e in run.evaluations if (score.step or 0) < (e.step or 0) <= end]
+        fall = score.quality - later[-1].quality if later else 0.0
+        if fall > max(allowed, clear_margin(run, score)):
+            return unknown(f"{run.name} falls after the last evaluation that the runs share")
     # The effect is the change in quality, so that more is better here as it is for a gain.
     terms = [
         sign * np.array([each.quality for each in arm])

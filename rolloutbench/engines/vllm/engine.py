@@ -16,7 +16,7 @@ from rolloutbench.engines.sequence import Running
 from rolloutbench.engines.vllm import environment, launch, plugins, support
 from rolloutbench.engines.vllm.layout import Layout
 from rolloutbench.engines.vllm.transfer import NcclGroup, Update, by_file, by_ipc, free_gpu_memory
-from rolloutbench.errors import InputError, RunError
+from rolloutbench.errors import DivergedError, InputError, RunError
 from rolloutbench.ports import Chunk, Request, Weights
 from rolloutbench.types import Finish, Tokens, Work
 
@@ -229,7 +229,7 @@ class VllmEngine:
                 at[token].logprob for at, token in zip(output.logprobs, tokens, strict=True)
             ]
         if math.isnan(sum(logprobs)):
-            raise RunError("the model's logits are not finite; lower train.learning_rate")
+            raise DivergedError("the model's logits are not finite; lower train.learning_rate")
         done.rows += 1
         done.context += sequence.cached
         done.drafted += len(draft)

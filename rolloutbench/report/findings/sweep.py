@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from rolloutbench.analysis.decision import Pace, best_against_best, pace
+from rolloutbench.analysis.decision import Duel, Pace, best_against_best, pace
 from rolloutbench.analysis.gains import GainName
+from rolloutbench.analysis.replicates import inert_methods
 from rolloutbench.analysis.study import Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
@@ -29,11 +30,17 @@ def _compute(study: Study) -> dict[str, Any]:
                 "arm": duel.arm.name,
                 "rivals": duel.rivals,
                 "gain": duel.gain.as_json(),
-                "verdict": _VERDICTS.get(pace(duel.gain), pace(duel.gain).value),
+                "verdict": _verdict(duel),
             }
             for duel in best.duels
         ],
     }
+
+
+def _verdict(duel: Duel) -> str:
+    if inert_methods(duel.arm.runs):
+        return "but its method never acted"
+    return _VERDICTS.get(pace(duel.gain), pace(duel.gain).value)
 
 
 def _conclusion(found: Json) -> str:
@@ -43,7 +50,8 @@ def _conclusion(found: Json) -> str:
         f"to quality {found['quality']:g}" if found["cost"] == GainName.TO_QUALITY else "per step"
     )
     duels = [f"{e['arm']} gains {gain_phrase(e['gain'])}, {e['verdict']}" for e in found["best"]]
-    return f"Best against best, in cost {cost} against {found['baseline']}: {'; '.join(duels)}"
+    rival = found["baseline"] + ", which was not swept" * (found["baseline_rivals"] == 1)
+    return f"Best against best, in cost {cost} against {rival}: {'; '.join(duels)}"
 
 
 def _words(found: Json) -> str:
