@@ -65,7 +65,8 @@ class StudyProgress:
         self._begun.pop(job.folder, None)
         left = f"; {self._left()}" if self._started and self._done < self._runs else ""
         self._console.print(
-            f"[{self._what} {self._done}/{self._runs}] {job.arm.name}, seed {job.seed}{left}"
+            f"[{self._what} {self._done}/{self._runs}] {job.arm.name}, seed {job.seed}{left}",
+            soft_wrap=True,
         )
         self._bar.update(self._task, completed=self._completed(), refresh=True)
 

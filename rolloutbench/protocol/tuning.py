@@ -164,7 +164,8 @@ class _Race:
         def beats(rival: Sequence[Pilot]) -> bool:
             then = rival[: len(runs)]
             if math.isfinite(_cost(rival)):
-                return _cost(runs) > HOPELESS * _cost(then) or math.isinf(_cost(runs))
+                limit = max(HOPELESS * _cost(then), _cost(rival))
+                return _cost(runs) > limit or math.isinf(_cost(runs))
             return math.isinf(_cost(runs)) and _quality(runs) < min(_quality(then), _quality(rival))
 
         rivals = (rival for rival in self.pilots.values() if len(rival) >= len(runs))

@@ -71,6 +71,13 @@ def test_a_dropped_setting_comes_back_when_the_leader_collapses():
     ]
 
 
+def test_a_dropped_setting_comes_back_when_the_leaders_first_seed_was_lucky():
+    def cost(arm, rate, seed):
+        return {0.5: 40, 1: 20, 2: 10 if seed % 10 == 0 else 25}[rate]
+
+    assert tuned(cost, extensions=0)[0]["baseline"].chosen == {RATE: 1}
+
+
 def test_where_every_setting_misses_only_the_one_that_ends_highest_goes_on():
     tuning, _ = tuned(lambda arm, rate, seed: math.inf, extensions=0)
     assert [trial.runs for trial in tuning["april"].tried] == [1, 1, 3]
