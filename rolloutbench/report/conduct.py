@@ -5,7 +5,7 @@ from typing import Any
 
 from rolloutbench.analysis.decision import Pace, best_against_best, judge_fairly, main_gain, pace
 from rolloutbench.analysis.gains import Runs, arm_costs
-from rolloutbench.analysis.intervals import CONFIDENCE, log_ratios
+from rolloutbench.analysis.intervals import CONFIDENCE, Interval, log_ratios
 from rolloutbench.analysis.looks import confidence_for
 from rolloutbench.analysis.power import advice, seeds_needed
 from rolloutbench.analysis.replicates import inert_methods, replicates
@@ -129,6 +129,8 @@ def _next_step(study: Study) -> dict[str, Any]:
     tail = (1 - confidence_for(study.runs, CONFIDENCE)) / 2
     seeds = seeds_needed(evidence, 0.0, tail)
     said = [f"The gain of {study.subject.name} is undecided.", advice(evidence, 0.0, seeds)]
+    if seeds and evidence.interval is Interval.ORDER:
+        said.append("Some runs miss the target, so more steps may decide it with far fewer seeds.")
     low, high = evidence.bounds(2 * tail)
     if low >= 0 or high < 0:
         said.append(
