@@ -11,7 +11,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/rolloutbench run protocol-3 --method tailsieve --seeds 7 --set data.eval_limit=128
+	$(BIN)/rolloutbench run protocol-3 --method tailsieve --seeds 6 --set data.eval_limit=128
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
