@@ -20,11 +20,11 @@ import numpy as np
 from rolloutbench.analysis.claims.file import Claim
 from rolloutbench.analysis.claims.judge import Outcome, Verdict, judge
 from rolloutbench.analysis.gains import GainName, gain
-from rolloutbench.analysis.native import read_run
-from rolloutbench.analysis.run import Run
 from rolloutbench.protocol.execution import run_study
-from rolloutbench.protocol.study import Order, plan_study
-from rolloutbench.report.claims import as_text, summarise
+from rolloutbench.protocol.study import StudyRequest, plan_study
+from rolloutbench.record.native import read_run
+from rolloutbench.record.run import Run
+from rolloutbench.report.claims import as_text, check_result
 from rolloutbench.run.pool import Silence
 from rolloutbench.run.runner import Job
 from rolloutbench.types import Phase
@@ -72,7 +72,7 @@ def disturb() -> None:
         time.sleep(SPELL_S)
 
 
-def measure(order: Order, progress: Silence) -> tuple[list[Run], list[Run]]:
+def measure(order: StudyRequest, progress: Silence) -> tuple[list[Run], list[Run]]:
     """The baseline and a copy of it."""
     with TemporaryDirectory() as scratch:
         settings = {**order.overrides, "train.eval_every": 0}
@@ -95,7 +95,7 @@ def false_alarms(studies: int, seeds: int, timing: str) -> None:
     other.start()
     cuts = []
     for first in range(0, studies * seeds, seeds):
-        order = Order("baseline", seeds=seeds, first_seed=first, steps=STEPS, timing=timing)
+        order = StudyRequest("baseline", seeds=seeds, first_seed=first, steps=STEPS, timing=timing)
         cuts.append(measure(order, Silence()))
         found = gain(GainName.STEP, *([arm] for arm in cuts[-1]))
         print(f"  {found.ratio:.3f} ({found.low:.3f} to {found.high:.3f})", flush=True)
@@ -128,14 +128,16 @@ def slowdown() -> None:
             "data.reward": f"{reward}:score",
         }
         sizes = {"seeds": SLOWDOWN_SEEDS, "steps": SLOWDOWN_STEPS, "timing": "sequential"}
-        ours, theirs = measure(Order("baseline", overrides=settings, **sizes), Switch(switch))
+        ours, theirs = measure(
+            StudyRequest("baseline", overrides=settings, **sizes), Switch(switch)
+        )
     print(f"\nA reward that sleeps {1000 * DELAY_S * 16:.0f} ms a step, in ms a step:")
     for phase in Phase:
         before, after = (
             1000 * fmean(r.steps.phases[phase].mean() for r in a) for a in (ours, theirs)
         )
         print(f"  {phase:<8}{before:8.1f}{after:8.1f}{after - before:+8.1f}")
-    print("\n" + as_text(summarise([step_claim("at most 5% slower", 0.95, ours, theirs)])))
+    print("\n" + as_text(check_result([step_claim("at most 5% slower", 0.95, ours, theirs)])))
 
 
 @click.command()

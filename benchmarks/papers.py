@@ -14,10 +14,10 @@ from statistics import NormalDist
 import numpy as np
 
 from profiles.make import GPUS, MODELS, Model, estimate
-from rolloutbench.simulation.plan import plan_scenarios
-from rolloutbench.simulation.population import load_population
-from rolloutbench.simulation.runs import simulate_run
 from rolloutbench.types import Work
+from rolloutbench.virtual.simulation.plan import plan_scenarios
+from rolloutbench.virtual.simulation.population import load_population
+from rolloutbench.virtual.simulation.runs import simulate_run
 
 H100 = GPUS["h100"]  # an H800 differs in its links, and not in compute or memory
 QWEN3_4B = Model("Qwen/Qwen3-4B", 4.02e9, 36, 8)

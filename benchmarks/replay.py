@@ -16,9 +16,9 @@ import numpy as np
 from rolloutbench.errors import InputError
 from rolloutbench.methods import registry
 from rolloutbench.record.reader import find_runs, read_run_info, read_table
-from rolloutbench.simulation.plan import Settings, plan_scenarios
-from rolloutbench.simulation.population import load_population
-from rolloutbench.simulation.runs import simulate_run
+from rolloutbench.virtual.simulation.plan import Settings, plan_scenarios
+from rolloutbench.virtual.simulation.population import load_population
+from rolloutbench.virtual.simulation.runs import simulate_run
 
 COLUMNS = ("step_s", "other_s", "trained_tokens")
 

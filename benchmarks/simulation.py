@@ -11,10 +11,10 @@ import resource
 import sys
 import time
 
-from rolloutbench.cluster import hardware
-from rolloutbench.simulation.plan import plan_scenarios
-from rolloutbench.simulation.population import GENERATOR, load_population
-from rolloutbench.simulation.runs import simulate_run
+from rolloutbench.virtual.simulation.plan import plan_scenarios
+from rolloutbench.virtual.simulation.population import GENERATOR, load_population
+from rolloutbench.virtual.simulation.runs import simulate_run
+from rolloutbench.workers import hardware
 
 
 def timed(scenario, arm):

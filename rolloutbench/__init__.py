@@ -17,8 +17,8 @@ if TYPE_CHECKING:
         show,
         write_report,
     )
+    from rolloutbench.protocol.simulation import Simulation, simulate
     from rolloutbench.recorder import Recorder
-    from rolloutbench.simulation.api import Simulation, simulate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,7 +36,11 @@ __all__ = [
     "simulate",
     "write_report",
 ]
-_MODULES = {"Recorder": "recorder", "Simulation": "simulation.api", "simulate": "simulation.api"}
+_MODULES = {
+    "Recorder": "recorder",
+    "Simulation": "protocol.simulation",
+    "simulate": "protocol.simulation",
+}
 
 
 def __getattr__(name: str) -> Any:

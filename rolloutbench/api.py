@@ -6,14 +6,16 @@ Arguments mean what the flags of the same names do. Bad input raises `InputError
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from rolloutbench.analysis.arms import Reading
 from rolloutbench.analysis.exploration import survey
-from rolloutbench.analysis.intervals import Gain, Interval
+from rolloutbench.analysis.intervals import Gain
 from rolloutbench.report import answers
+from rolloutbench.report.json_output import as_json
 from rolloutbench.report.records import flat_rows, flat_tables
-from rolloutbench.report.words import Json
 
 About = str | Path | Sequence[str | Path]  # side files, and KEY=VALUE
 
@@ -52,7 +54,7 @@ class Exploration:
     mode: str
     pass_at_k: Mapping[int, float | None]
     degenerate_share: float | None
-    ability: Json | None  # of the training prompts
+    ability: Mapping[str, Any] | None  # of the training prompts
     warnings: tuple[str, ...]
     runs: pd.DataFrame = field(repr=False)
     by_step: pd.DataFrame = field(repr=False)
@@ -70,9 +72,7 @@ def show(
     about: About = (),
 ) -> pd.DataFrame:
     """One row for each run. The columns are the keys of `show --json`, joined by dots."""
-    return _frame(
-        flat_rows(answers.show_runs(path, quality, metric, devices, _about(about))["runs"])
-    )
+    return _frame(answers.show_runs(path, Reading(quality, metric, devices, _about(about))).runs)
 
 
 def compare(
@@ -86,21 +86,20 @@ def compare(
     crossing: str = "interpolated",
 ) -> Comparison:
     """The candidate's gains over the baseline, and how far they can be trusted."""
-    summary = answers.compare_arms(
-        [baseline, candidate], quality, metric, devices, about=_about(about), crossing=crossing
-    )
-    ours, theirs = summary["arms"].values()
+    reading = Reading(quality, metric, devices, _about(about), crossing)
+    summary = answers.compare_arms([baseline, candidate], reading)
+    ours, theirs = summary.arms.values()
     tables = flat_tables(summary)
     del tables["gains"]
     return Comparison(
-        verdict=summary["verdict"],
-        mode=summary["mode"],
-        quality=summary["quality"],
-        gains={name: _gain(gain) for name, gain in theirs["gains"].items()},
-        reached={"baseline": tuple(ours["reached"]), "candidate": tuple(theirs["reached"])},
-        warnings=tuple(summary["warnings"]),
-        checklist=_frame(summary["checklist"]),
-        **{name: _frame(rows) for name, rows in tables.items()},
+        verdict=summary.verdict,
+        mode=summary.mode.value,
+        quality=summary.quality,
+        gains={name.value: gain for name, gain in theirs.gains.items()},
+        reached={"baseline": ours.reached, "candidate": theirs.reached},
+        warnings=tuple(summary.warnings),
+        checklist=_frame(summary.checklist),
+        **{name: pd.DataFrame(rows) for name, rows in tables.items()},
     )
 
 
@@ -118,15 +117,17 @@ def compose(
     crossing: str = "interpolated",
 ) -> Composition:
     """Whether the gains of two methods multiply."""
-    found, _ = answers.compose_arms(
-        [baseline, a, b, ab], gain, quality, metric, devices, about=_about(about), crossing=crossing
-    )
+    reading = Reading(quality, metric, devices, _about(about), crossing)
+    found, _ = answers.compose_arms([baseline, a, b, ab], gain, reading)
     return Composition(
-        **{key: found[key] for key in ("verdict", "mode", "quality", "gain")},
-        increment=_gain(found["increment"]),
-        delta=_gain(found["delta"]),
-        warnings=tuple(found["warnings"]),
-        by_target=_frame(flat_rows(found["by_target"])),
+        verdict=found.verdict.value,
+        mode=found.mode.value,
+        quality=found.quality,
+        gain=found.gain.value,
+        increment=found.increment,
+        delta=found.delta,
+        warnings=tuple(found.warnings),
+        by_target=_frame(found.by_target),
     )
 
 
@@ -162,17 +163,13 @@ def write_report(
 ) -> Path:
     """Write the report of a study, or of one PATH for each arm. Returns its folder."""
     folder = None if out is None else Path(out)
-    return answers.report_on(paths, folder, quality, metric, devices, _about(about), crossing)[0]
+    reading = Reading(quality, metric, devices, _about(about), crossing)
+    return answers.report_on(paths, folder, reading)[0]
 
 
 def _about(about: About) -> list[str]:
     return list(map(str, [about] if isinstance(about, str | Path) else about))
 
 
-def _gain(gain: Json) -> Gain:
-    interval = gain["interval"] and Interval(gain["interval"])
-    return Gain(gain["ratio"], gain["low"], gain["high"], gain["n"], interval)
-
-
-def _frame(rows: Sequence[Json]) -> pd.DataFrame:
-    return pd.DataFrame(list(rows))
+def _frame(rows: Sequence[object]) -> pd.DataFrame:
+    return pd.DataFrame(flat_rows(map(as_json, rows)))

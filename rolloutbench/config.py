@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from rolloutbench import shipped
-from rolloutbench.files.settings import Section, override, read_toml, validate
+from rolloutbench.files.settings import StrictModel, override, read_toml, validate
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 
 
-class DataConfig(Section):
+class DataConfig(StrictModel):
     train: str
     eval: str | None = None
     reward: str = "gsm8k"
@@ -32,7 +32,7 @@ class DataConfig(Section):
     eval_limit: Count | None = None
 
 
-class RolloutConfig(Section):
+class RolloutConfig(StrictModel):
     prompts_per_step: Count = 8
     group_size: Count = 8
     max_new_tokens: Count = 256
@@ -42,7 +42,7 @@ class RolloutConfig(Section):
     max_batch: Count = 256
 
 
-class TrainConfig(Section):
+class TrainConfig(StrictModel):
     steps: Count = 40
     learning_rate: NonNegative = 1e-6
     weight_decay: NonNegative = 0.0
@@ -65,19 +65,19 @@ class TrainConfig(Section):
     target_quality: float | None = None
 
 
-class VllmConfig(Section):
+class VllmConfig(StrictModel):
     tensor_parallel: Count = 1
     gpu_memory: Annotated[float, Field(gt=0, le=1)] = 0.5
     speculation: Literal["ngram", "suffix"] = "ngram"
     eager: bool = False
 
 
-class RecordConfig(Section):
+class RecordConfig(StrictModel):
     token_ids: bool = False
     keep_snapshots: bool = False
 
 
-class Workload(Section):
+class Workload(StrictModel):
     """Paths stay as written, so that a record holds no path of the machine that made it."""
 
     model: str

@@ -21,6 +21,7 @@ class Spec:
     expected_tokens: float | None = None
     probes: int = 0
     chunk: int | None = None
+    checker: str | None = None  # the method that stated `check_at`
 
 
 @dataclass(slots=True, eq=False)

@@ -1,18 +1,15 @@
-"""Loads a causal model, and moves its weights."""
+"""Loads a causal model, and tells what its architecture allows."""
 
 import inspect
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from rolloutbench.errors import InputError, RunError
-from rolloutbench.ports import Weights
+from rolloutbench.errors import InputError
 
 # How a model fails when it is run in a way that it was not written for.
 UNSUPPORTED = (NotImplementedError, RuntimeError, TypeError, ValueError, LookupError)
@@ -64,39 +61,3 @@ def window_of(attention: torch.nn.Module, options: Mapping[str, Any]) -> int | N
     if configured and "sliding_window" not in options:
         raise NotImplementedError("a sliding window that only the model's own mask knows")
     return options.get("sliding_window")
-
-
-def weights_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Tied parameters appear once. That is enough, as the receiving model ties them too."""
-    return {name: parameter.detach() for name, parameter in model.named_parameters()}
-
-
-def copy_weights(source: Weights, target: Weights) -> None:
-    if source.keys() != target.keys():
-        odd = min(source.keys() ^ target.keys())
-        raise RunError(f"the weights do not fit the model: only one of them has {odd}")
-    for name, tensor in target.items():
-        tensor.copy_(source[name])
-
-
-def on_host(weights: Weights) -> dict[str, torch.Tensor]:
-    return {name: tensor.cpu().contiguous() for name, tensor in weights.items()}
-
-
-def save_weights(weights: Weights, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        save_file(on_host(weights), path)
-    except SafetensorError as error:
-        path.unlink(missing_ok=True)
-        raise RunError(f"{path}: the snapshot could not be written ({error})") from None
-
-
-def read_weights(path: Path) -> Weights:
-    try:
-        return load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise RunError(
-            f"{path}: the snapshot cannot be read ({error}); move its run's folder away, "
-            "and the run is made afresh"
-        ) from None

@@ -11,6 +11,7 @@ from rolloutbench.config import Workload
 from rolloutbench.types import Draft, Finish, Phase, Prompt, Tokens, Work
 
 Weights = Mapping[str, Any]  # tensors by parameter name
+Address = tuple[str, int]  # a host and a port
 Scoring = Callable[[Sequence[tuple[Prompt, Tokens]]], list[float]]
 
 
@@ -216,7 +217,7 @@ class Saved:
 Event = Generated | Scored | Updated | Published | Loaded | Saved
 
 
-class Scorer(Protocol):
+class RewardService(Protocol):
     def score(self, items: Sequence[tuple[Prompt, Tokens]]) -> list[float]: ...
 
     def renew(self) -> None:
@@ -235,7 +236,7 @@ class Cluster(Protocol):
     def events(self) -> Iterator[Event]: ...
 
 
-class Rig(Cluster, Protocol):
+class ManagedCluster(Cluster, Protocol):
     """A cluster as a whole run uses it, before and after training. These calls block."""
 
     capabilities: frozenset[Capability]

@@ -5,15 +5,15 @@ from itertools import count
 from unittest.mock import patch
 
 from rolloutbench import seeds
-from rolloutbench.cluster.profile import DeviceCosts, Profile
-from rolloutbench.cluster.scripted import ScriptedBackend
-from rolloutbench.cluster.virtual import VirtualCluster
 from rolloutbench.config import Workload
-from rolloutbench.engines.scripted import STOP
 from rolloutbench.loop.coordinator import Coordinator
 from rolloutbench.methods import registry
 from rolloutbench.methods.stack import Stack
 from rolloutbench.types import Prompt
+from rolloutbench.virtual.cluster import VirtualCluster
+from rolloutbench.virtual.profile import DeviceCosts, Profile
+from rolloutbench.virtual.scripted import ScriptedBackend
+from rolloutbench.virtual.scripted_engine import STOP
 
 
 def costs(**seconds):

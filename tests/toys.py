@@ -6,8 +6,8 @@ import torch
 import transformers
 
 from rolloutbench.config import RolloutConfig, Workload
-from rolloutbench.engines.decoder import choose_decoder
-from rolloutbench.engines.embedded import EmbeddedEngine
+from rolloutbench.engines.embedded.decoder import choose_decoder
+from rolloutbench.engines.embedded.engine import EmbeddedEngine
 from rolloutbench.groups import Group, Rollout, Spec
 from rolloutbench.loop.batch import make_batch
 from rolloutbench.ports import Request

@@ -14,9 +14,9 @@ from pathlib import Path
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports its use by default
 
 from benchmarks.speed import generation, limits, scaling, training
-from rolloutbench.cluster import hardware
 from rolloutbench.config import load_workload
 from rolloutbench.run.contention import Contention
+from rolloutbench.workers import hardware
 
 
 def main():

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks.speed import turns
-from rolloutbench.cluster.serving import EmbeddedServing
+from rolloutbench.engines.embedded.host import EmbeddedHost
 from rolloutbench.models import load_model
 from rolloutbench.ports import Request
 from rolloutbench.tasks import load_task
@@ -66,7 +66,7 @@ def _against(workload, name, peer, rounds):
 
 
 def _ours(workload):
-    engine = EmbeddedServing(workload, frozenset(), "cpu").engine
+    engine = EmbeddedHost(workload, frozenset(), "cpu").engine
 
     def generate(prompts, lengths):
         for id, (prompt, length) in enumerate(zip(prompts, lengths, strict=True)):

@@ -5,7 +5,7 @@ from time import perf_counter
 import torch
 from torch.nn.functional import linear
 
-from rolloutbench.cluster.serving import EmbeddedServing
+from rolloutbench.engines.embedded.host import EmbeddedHost
 from rolloutbench.learn.learner import Learner
 from rolloutbench.models import load_model
 from rolloutbench.ports import Request, Sample
@@ -36,7 +36,7 @@ def _measure(workload):
     flops = 2 * SIDE**3 / min(map(_best, products))
     yield f"one core reads {bandwidth / 1e9:.1f} GB/s and multiplies at {flops / 1e9:.0f} GFLOP/s"
 
-    engine = EmbeddedServing(workload, frozenset(), "cpu").engine
+    engine = EmbeddedHost(workload, frozenset(), "cpu").engine
     for batch in (1, 8, 32):
         for id in range(batch):
             engine.add(Request(id, prompts[0], id, PASSES + 2, 1.0))

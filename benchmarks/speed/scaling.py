@@ -8,11 +8,11 @@ from unittest.mock import patch
 import psutil
 
 from rolloutbench.loop import rows
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.ledger import Ledger
 from rolloutbench.record.store import RunWriter
-from rolloutbench.run.arm import Arm
+from rolloutbench.run.choice import choose_resources
 from rolloutbench.run.runner import Job, Runner
-from rolloutbench.run.siting import choose_site
 from rolloutbench.tasks import load_task
 
 # All that turns a step into rows, and writes them.
@@ -26,12 +26,13 @@ RECORDING = [
 def ten_times_the_steps(workload):
     """The policy stands still, so that a late step has as much to do as an early one."""
     workload = workload.changed(train={"learning_rate": 0.0})
-    task, site, usual = load_task(workload), choose_site(workload, None), workload.train.steps
-    with site.open(workload, task) as rig:
-        runner = Runner(site, rig, task, 0.0)
+    task, resources = load_task(workload), choose_resources(workload, None)
+    usual = workload.train.steps
+    with resources.open(workload, task) as cluster:
+        runner = Runner(resources, cluster, task, 0.0)
         runner.warm_up(workload)
-        short = _run(runner, workload)
-        long = _run(runner, workload.changed(train={"steps": 10 * usual}))
+        short = _run(runner, resources, workload)
+        long = _run(runner, resources, workload.changed(train={"steps": 10 * usual}))
     return [
         f"{usual} steps: {short[0]:.1f} s, peak {short[1] / 2**20:.0f} MiB in all processes",
         f"{10 * usual} steps: {long[0] / short[0]:.2f}x time, {long[1] / short[1]:.2f}x memory",
@@ -39,7 +40,7 @@ def ten_times_the_steps(workload):
     ]
 
 
-def _run(runner, workload):
+def _run(runner, resources, workload):
     family = [psutil.Process(), *psutil.Process().children()]
     recording, peak = [0.0], [0]
 
@@ -61,7 +62,7 @@ def _run(runner, workload):
         for each in patches:
             each.start()
         start = perf_counter()
-        runner.run(Job(Arm("baseline", workload), 0, Path(folder)), on_step)
+        runner.run(Job(resources.place(ArmConfig("baseline", workload)), 0, Path(folder)), on_step)
         seconds = perf_counter() - start
         patch.stopall()
     return seconds, peak[0], recording[0]

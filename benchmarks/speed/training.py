@@ -5,12 +5,12 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks.speed import reward, turns
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.prompts import epochs
 from rolloutbench.models import load_model
 from rolloutbench.record.reader import read_table
-from rolloutbench.run.arm import Arm
+from rolloutbench.run.choice import choose_resources
 from rolloutbench.run.runner import Job, Runner
-from rolloutbench.run.siting import choose_site
 from rolloutbench.tasks import load_task
 
 # Small enough that both arms sample the starting policy throughout, and so meet like lengths.
@@ -34,11 +34,14 @@ def against_trl(workload, steps, rounds, passes=1):
 
 def _ours(workload, task, seed):
     """The workers end with each turn, which leaves the memory to TRL."""
-    site = choose_site(workload, None, engine="torch")
-    with site.open(workload, task) as rig, tempfile.TemporaryDirectory() as folder:
-        runner = Runner(site, rig, task, 0.0)
+    resources = choose_resources(workload, None, engine="torch")
+    with resources.open(workload, task) as cluster, tempfile.TemporaryDirectory() as folder:
+        runner = Runner(resources, cluster, task, 0.0)
         runner.warm_up(workload)
-        runner.run(Job(Arm("baseline", workload), seed, Path(folder)), lambda step: None)
+        runner.run(
+            Job(resources.place(ArmConfig("baseline", workload)), seed, Path(folder)),
+            lambda step: None,
+        )
         steps = read_table(Path(folder), "steps", ["tokens", "step_s"]).to_pydict()
     return sum(steps["tokens"]), sum(steps["step_s"])
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rolloutbench.analysis.contrasts import Contrast, contrast, mean_of
-from rolloutbench.analysis.run import Run
 from rolloutbench.record.reader import read_table
+from rolloutbench.record.run import Run
 
 Rows = list[dict[str, Any]]
 Rate = Callable[[Rows], float | None]

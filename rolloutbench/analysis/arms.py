@@ -3,36 +3,50 @@
 import math
 import shlex
 from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from rolloutbench.analysis.cost import with_crossing
-from rolloutbench.analysis.load import load_runs, split_path
 from rolloutbench.analysis.replicates import distinct_metrics
-from rolloutbench.analysis.run import CrossingRule, Run
-from rolloutbench.analysis.study import BASELINE, Arm, Study, make_study
+from rolloutbench.analysis.study import Arm, Study, make_study
 from rolloutbench.errors import InputError
 from rolloutbench.files.stream import STANDARD_INPUT
+from rolloutbench.importers.load import load_runs, split_path
 from rolloutbench.importers.sources import source_name
-from rolloutbench.record.schema import StudyInfo
+from rolloutbench.record.run import CrossingRule, Run
+from rolloutbench.record.schema import BASELINE, StudyInfo
 
 Place = str | Path
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How runs are read: the options that `show`, `compare`, `compose` and `report` share."""
+
+    quality: float | None = None
+    metric: str | None = None
+    devices: int | None = None
+    about: Sequence[str] = ()
+    crossing: str = CrossingRule.INTERPOLATED
+
+    def __post_init__(self) -> None:
+        if self.quality is not None and not math.isfinite(self.quality):
+            raise InputError(f"quality is {self.quality}; give a finite number")
+        if self.devices is not None and not 1 <= self.devices <= 10**9:
+            raise InputError(f"devices is {self.devices}; give a count from 1 to a billion")
+
+    def runs(self, path: Place) -> list[Run]:
+        return load_runs(path, self.metric, self.devices, self.about)
+
+
 def load_arms(
-    verb: str,
-    paths: Sequence[Place],
-    quality: float | None = None,
-    metric: str | None = None,
-    devices: int | None = None,
-    gain: str | None = None,
-    about: Sequence[str] = (),
-    crossing: str = CrossingRule.INTERPOLATED,
+    verb: str, paths: Sequence[Place], reading: Reading, gain: str | None = None
 ) -> Study:
     """The first PATH is the baseline. `verb` is the command that the report says it came from."""
-    check_options(quality, devices)
+    quality, metric, devices, about, crossing = astuple(reading)
     if sum(split_path(path)[0] == STANDARD_INPUT for path in paths) > 1:
         raise InputError("standard input can be read only once; save it to a file and name that")
-    arms = [with_crossing(load_arm(path, metric, devices, about), crossing) for path in paths]
+    arms = [with_crossing(_load_arm(path, reading), crossing) for path in paths]
     names = _names(paths, [{run.setup.arm for run in arm} for arm in arms])
     options = {"--gain": gain, "--quality": quality, "--metric": metric, "--devices": devices}
     given = [str(word) for pair in options.items() if pair[1] is not None for word in pair]
@@ -78,11 +92,9 @@ def study_of(
     return study
 
 
-def load_arm(
-    path: Place, metric: str | None = None, devices: int | None = None, about: Sequence[str] = ()
-) -> list[Run]:
+def _load_arm(path: Place, reading: Reading) -> list[Run]:
     """Runs that are replicates of each other, and so not a whole study."""
-    runs = load_runs(path, metric, devices, about)
+    runs = reading.runs(path)
     stacks = {_stack(run): run.name for run in reversed(runs)}
     if len(stacks) > 1:
         one, other, *_ = sorted(stacks.values())
@@ -91,13 +103,6 @@ def load_arm(
             "folder, or pick its runs with PATH::GLOB"
         )
     return runs
-
-
-def check_options(quality: float | None, devices: int | None) -> None:
-    if quality is not None and not math.isfinite(quality):
-        raise InputError(f"quality is {quality}; give a finite number")
-    if devices is not None and not 1 <= devices <= 10**9:
-        raise InputError(f"devices is {devices}; give a count from 1 to a billion")
 
 
 def _stack(run: Run) -> tuple[str, ...]:

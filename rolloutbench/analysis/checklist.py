@@ -8,7 +8,7 @@ from typing import Any
 from rolloutbench.analysis.gains import GainName, Runs
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain
 from rolloutbench.analysis.replicates import replicates
-from rolloutbench.analysis.run import STAND_IN, UNKNOWN_TRAINER
+from rolloutbench.record.run import STAND_IN, UNKNOWN_TRAINER
 from rolloutbench.types import Guarantee, Mode, Phase
 
 Gains = Mapping[GainName, Gain]

@@ -10,7 +10,7 @@ from itertools import permutations
 from statistics import fmean
 
 from rolloutbench.analysis.gains import Runs, default_gains, gain
-from rolloutbench.analysis.run import Run
+from rolloutbench.record.run import Run
 
 RANK_MARGIN = 1.01  # arms nearer than this are level
 PAUSE_RATIO = 1.5

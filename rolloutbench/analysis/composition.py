@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
-from typing import Any
 
 from rolloutbench.analysis.gains import GainName, Runs, gain
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain
@@ -15,7 +14,7 @@ from rolloutbench.types import Phase
 STEP_MARGIN, QUALITY_MARGIN = 0.05, 0.10  # within which of 1 a delta is independence
 
 
-class Verdict(StrEnum):
+class PairVerdict(StrEnum):
     INERT = "inert"
     INDEPENDENT = "independent"
     SYNERGY = "synergy"
@@ -35,24 +34,16 @@ class Square:
 
 
 @dataclass(frozen=True)
-class Composition:
+class Interaction:
     increment: Gain  # gain(A+B) / gain(A)
     delta: Gain  # gain(A+B) / (gain(A) x gain(B))
-    verdict: Verdict
+    verdict: PairVerdict
     confidence: float  # of the intervals, after any correction
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "increment": self.increment.as_json(),
-            "delta": self.delta.as_json(),
-            "verdict": self.verdict.value,
-            "confidence": self.confidence,
-        }
 
 
 def compose(
     square: Square, name: GainName, quality: float | None = None, confidence: float = CONFIDENCE
-) -> Composition:
+) -> Interaction:
     def ratio(over: list[Runs], under: list[Runs], level: float = confidence) -> Gain:
         return gain(name, over, under, quality, level)
 
@@ -67,18 +58,18 @@ def compose(
     rivals = [beyond_a, beyond_b] if a_over_b is None else [beyond_a if a_over_b >= 1 else beyond_b]
 
     if any(map(inert_methods, (square.a, square.b, square.both))):
-        verdict = Verdict.INERT
+        verdict = PairVerdict.INERT
     elif plain.above(1 - margin) and plain.below(1 + margin):
-        verdict = Verdict.INDEPENDENT
+        verdict = PairVerdict.INDEPENDENT
     elif delta.above(1):
-        verdict = Verdict.SYNERGY
+        verdict = PairVerdict.SYNERGY
     elif delta.below(1) and any(rival.below(1) for rival in rivals):
-        verdict = Verdict.CONFLICT
+        verdict = PairVerdict.CONFLICT
     elif delta.below(1):
-        verdict = Verdict.OVERLAP
+        verdict = PairVerdict.OVERLAP
     else:
-        verdict = Verdict.INCONCLUSIVE
-    return Composition(beyond_a, delta, verdict, confidence)
+        verdict = PairVerdict.INCONCLUSIVE
+    return Interaction(beyond_a, delta, verdict, confidence)
 
 
 def compose_all(
@@ -86,19 +77,19 @@ def compose_all(
     name: GainName,
     quality: float | None = None,
     confidence: float = CONFIDENCE,
-) -> list[Composition]:
+) -> list[Interaction]:
     """Several pairs under Holm's correction.
 
     The error rate is shared among the pairs still undecided, again and again until a pass
     decides none. An inert pair tests nothing and takes no share.
     """
     results = [compose(square, name, quality, confidence) for square in squares]
-    undecided = [i for i, result in enumerate(results) if result.verdict is not Verdict.INERT]
+    undecided = [i for i, result in enumerate(results) if result.verdict is not PairVerdict.INERT]
     while undecided:
         level = 1 - (1 - confidence) / len(undecided)
         for i in undecided:
             results[i] = compose(squares[i], name, quality, level)
-        left = [i for i in undecided if results[i].verdict is Verdict.INCONCLUSIVE]
+        left = [i for i in undecided if results[i].verdict is PairVerdict.INCONCLUSIVE]
         if left == undecided:
             break
         undecided = left

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from pydantic import computed_field
 
 from rolloutbench.analysis.gains import Runs
 from rolloutbench.analysis.intervals import CONFIDENCE, CONFIRMATORY_PAIRS, gather
@@ -32,8 +32,10 @@ class Contrast:
         """1 or -1 where the whole interval is above or below zero, and otherwise 0."""
         return int((self.low or 0) > 0) - int((self.high or 0) < 0)
 
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"exploratory": self.n < CONFIRMATORY_PAIRS}
+    @computed_field
+    @property
+    def exploratory(self) -> bool:
+        return self.n < CONFIRMATORY_PAIRS
 
 
 def contrast(ours: BySeed, theirs: BySeed, confidence: float = CONFIDENCE) -> Contrast:

@@ -9,8 +9,8 @@ from statistics import median
 import numpy as np
 
 from rolloutbench.analysis.intervals import Cost
-from rolloutbench.analysis.run import CrossingRule, Evaluation, Run
 from rolloutbench.errors import InputError, suggest
+from rolloutbench.record.run import CrossingRule, Evaluation, Run
 
 LARGE_TEST_SET = 5000  # questions: all of MATH's test split
 MIN_BENDS = 5

@@ -1,13 +1,11 @@
-"""One run as the JSON that `show` and summary.json hold."""
+"""One run, as `show` and summary.json describe it. None is unknown."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from rolloutbench.analysis.cost import (
-    Crossing,
     Currency,
     find_crossing,
     interpolate,
@@ -18,105 +16,176 @@ from rolloutbench.analysis.cost import (
     spent,
 )
 from rolloutbench.analysis.phases import device_phase_seconds, phase_seconds, rollout_share
-from rolloutbench.analysis.run import Evaluation, Lengths, Run
 from rolloutbench.analysis.scales import why_incomparable
-from rolloutbench.types import Fate
+from rolloutbench.record.run import Audit, Evaluation, Lengths, Run
+from rolloutbench.types import Fate, Mode
+
+GENERATED = "generated"
 
 
-def describe_run(run: Run, quality: float | None = None) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Spend:
+    """What a run had spent at some point."""
+
+    step: int | float | None = None
+    seconds: float | None = None
+    device_seconds: float | None = None
+    tokens: int | float | None = None
+    money: float | None = None
+    wall_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class _Target:
+    target: float | None
+    reached: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostToQuality(Spend, _Target):
+    """Its own costs are those at the first evaluation that meets the target."""
+
+    before: Spend | None
+    interpolated: Spend
+    lasting: bool | None
+
+
+@dataclass(frozen=True)
+class LengthSummary:
+    responses: int
+    min: int
+    median: float
+    mean: float
+    p99: float
+    max: int
+    coefficient_of_variation: float | None
+    truncated_share: float
+    aborted_share: float
+
+
+@dataclass(frozen=True)
+class QualitySummary:
+    metric: str | None
+    first: float | None = None
+    best: float | None = None
+    final: float | None = None
+
+
+@dataclass(frozen=True)
+class AuditSummary(Audit):
+    processed_per_s: float | None = None  # prompt and response tokens
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    name: str
+    seed: int | None
+    mode: Mode
+    hardware: str | None
+    finished: bool
+    timing_reliable: bool
+    steps: int | None
+    devices: int | None
+    train_seconds: float | None
+    wall_seconds: float | None
+    surviving_seconds: float | None
+    checkpoint_seconds: float | None
+    eval_seconds: float | None
+    startup_seconds: float | None
+    warmup_seconds: float | None
+    overlapped: bool
+    rollout_share: float | None
+    phases: Mapping[str, float | None]
+    device_phases: Mapping[str, float | None]  # by phase, and idle
+    tokens: Mapping[str, int | None]  # generated, and by fate
+    side_tokens: Mapping[str, int]
+    lengths: LengthSummary | None
+    quality: QualitySummary
+    cost_to_quality: CostToQuality
+    activations: Mapping[str, int] | None
+    audit: AuditSummary | None
+    warnings: list[str]
+
+
+def describe_run(run: Run, quality: float | None = None) -> RunSummary:
     """`quality` defaults to the run's own target."""
     quality = run.target if quality is None else quality
-    crossing = find_crossing(run, quality)
-    lasting = lasting_crossing(run, quality)
     curve = [evaluation.quality for evaluation in run.evaluations]
-    return {
-        "name": run.name,
-        "seed": run.seed,
-        "mode": run.mode.value,
-        "hardware": run.setup.hardware,
-        "finished": run.finished,
-        "timing_reliable": run.timing_reliable,
-        "steps": run.steps.count if run.steps.seconds is not None or run.steps.count else None,
-        "devices": run.devices,
-        "train_seconds": run.train_seconds,
-        "wall_seconds": run.wall_seconds,
-        "surviving_seconds": run.steps.surviving_seconds,
-        "checkpoint_seconds": run.checkpoint_s,
-        "eval_seconds": run.eval_s,
-        "startup_seconds": run.startup_s,
-        "warmup_seconds": run.warmup_s,
-        "overlapped": run.overlapped,
-        "rollout_share": rollout_share(run),
-        "phases": phase_seconds(run),
-        "device_phases": device_phase_seconds(run),
-        "tokens": {
-            "generated": run.generated_tokens,
-            **{fate.value: run.fates[fate] if run.fates else None for fate in Fate},
-        },
-        "side_tokens": dict(run.side_tokens),
-        "lengths": _lengths(run.lengths) if run.lengths else None,
-        "quality": {
-            "metric": run.metric,
-            "first": curve[0] if curve else None,
-            "best": max(curve, default=None),
-            "final": curve[-1] if curve else None,
-        },
-        "cost_to_quality": {
-            "target": quality,
-            "reached": None if crossing is None else crossing.at is not None,
-            **_spent(run, crossing.at if crossing else None),
-            "before": _spent(run, crossing.before) if crossing and crossing.before else None,
-            "interpolated": _interpolated(
-                run, lasting if lasting and lasting.at else crossing, quality
-            ),
-            "lasting": lasting and lasting.at is not None,
-        },
-        "activations": None if run.activations is None else dict(run.activations),
-        "audit": _audit(run),
-        "warnings": [*run.warnings, *_warnings(run, quality)],
-    }
+    return RunSummary(
+        name=run.name,
+        seed=run.seed,
+        mode=run.mode,
+        hardware=run.setup.hardware,
+        finished=run.finished,
+        timing_reliable=run.timing_reliable,
+        steps=run.steps.count if run.steps.seconds is not None or run.steps.count else None,
+        devices=run.devices,
+        train_seconds=run.train_seconds,
+        wall_seconds=run.wall_seconds,
+        surviving_seconds=run.steps.surviving_seconds,
+        checkpoint_seconds=run.checkpoint_s,
+        eval_seconds=run.eval_s,
+        startup_seconds=run.startup_s,
+        warmup_seconds=run.warmup_s,
+        overlapped=run.overlapped,
+        rollout_share=rollout_share(run),
+        phases=phase_seconds(run),
+        device_phases=device_phase_seconds(run),
+        tokens={GENERATED: run.generated_tokens}
+        | {fate.value: run.fates[fate] if run.fates else None for fate in Fate},
+        side_tokens=run.side_tokens,
+        lengths=_lengths(run.lengths) if run.lengths else None,
+        quality=QualitySummary(run.metric, *((curve[0], max(curve), curve[-1]) if curve else ())),
+        cost_to_quality=_cost_to_quality(run, quality),
+        activations=run.activations,
+        audit=_audit(run),
+        warnings=[*run.warnings, *_warnings(run, quality)],
+    )
 
 
-def _spent(run: Run, evaluation: Evaluation | None) -> dict[str, float | None]:
-    return {
-        "step": evaluation.step if evaluation else None,
-        **{currency.value: spent(run, evaluation, currency) for currency in Currency},
-        "wall_seconds": evaluation.wall_seconds if evaluation else None,
-    }
+def _cost_to_quality(run: Run, quality: float | None) -> CostToQuality:
+    first, lasting = find_crossing(run, quality), lasting_crossing(run, quality)
+    if first is None or lasting is None or quality is None:
+        return CostToQuality(quality, None, before=None, interpolated=Spend(), lasting=None)
+
+    def between(key: str) -> float | None:
+        crossing = lasting if lasting.at else first
+        return interpolate(crossing, quality, lambda each: getattr(_spent(run, each), key))
+
+    return CostToQuality(
+        quality,
+        first.at is not None,
+        **vars(_spent(run, first.at) if first.at else Spend()),
+        before=first.before and _spent(run, first.before),
+        interpolated=Spend(*map(between, vars(Spend()))),
+        lasting=lasting.at is not None,
+    )
 
 
-def _interpolated(
-    run: Run, crossing: Crossing | None, quality: float | None
-) -> dict[str, float | None]:
-    def at(key: str) -> float | None:
-        if crossing is None or quality is None:
-            return None
-        return interpolate(crossing, quality, lambda each: _spent(run, each)[key])
-
-    return {key: at(key) for key in _spent(run, None)}
+def _spent(run: Run, evaluation: Evaluation) -> Spend:
+    costs = {currency.value: spent(run, evaluation, currency) for currency in Currency}
+    return Spend(evaluation.step, **costs, wall_seconds=evaluation.wall_seconds)
 
 
-def _audit(run: Run) -> dict[str, Any] | None:
-    if run.audit is None:
-        return None
+def _audit(run: Run) -> AuditSummary | None:
     processed, seconds = run.steps.processed, run.train_seconds
     rate = sum(processed.tolist()) / seconds if processed is not None and seconds else None
-    return asdict(run.audit) | {"processed_per_s": rate}
+    return run.audit and AuditSummary(**vars(run.audit), processed_per_s=rate)
 
 
-def _lengths(lengths: Lengths) -> dict[str, float | None]:
+def _lengths(lengths: Lengths) -> LengthSummary:
     tokens = lengths.tokens
-    return {
-        "responses": len(tokens),
-        "min": int(tokens.min()),
-        "median": float(np.median(tokens)),
-        "mean": float(tokens.mean()),
-        "p99": float(np.quantile(tokens, 0.99)),
-        "max": int(tokens.max()),
-        "coefficient_of_variation": lengths.variation,
-        "truncated_share": lengths.truncated / len(tokens),
-        "aborted_share": lengths.aborted / len(tokens),
-    }
+    return LengthSummary(
+        responses=len(tokens),
+        min=int(tokens.min()),
+        median=float(np.median(tokens)),
+        mean=float(tokens.mean()),
+        p99=float(np.quantile(tokens, 0.99)),
+        max=int(tokens.max()),
+        coefficient_of_variation=lengths.variation,
+        truncated_share=lengths.truncated / len(tokens),
+        aborted_share=lengths.aborted / len(tokens),
+    )
 
 
 def _warnings(run: Run, quality: float | None) -> Iterator[str]:

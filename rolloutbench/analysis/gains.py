@@ -22,10 +22,10 @@ from rolloutbench.analysis.cost import (
 from rolloutbench.analysis.intervals import CONFIDENCE, Cost, Costs, Gain, estimate_gain
 from rolloutbench.analysis.looks import confidence_for, outgrown
 from rolloutbench.analysis.replicates import common_mode, replicate_warnings, replicates
-from rolloutbench.analysis.run import Run
 from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.analysis.timing import timed_apart
 from rolloutbench.analysis.window import Window, common_window
+from rolloutbench.record.run import Run
 from rolloutbench.types import Mode, Phase
 
 Runs = Sequence[Run]  # of one arm
@@ -54,7 +54,7 @@ _PER_STEP = {
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ArmGains:
     mode: Mode | None
     quality: float | None
     gains: Mapping[GainName, Gain]
@@ -65,12 +65,12 @@ class Comparison:
 
 def compare(
     baseline: Runs, candidate: Runs, quality: float | None = None, confidence: float = CONFIDENCE
-) -> Comparison:
+) -> ArmGains:
     """Every gain. `quality` defaults to the baseline's target."""
     mode = common_mode([*baseline, *candidate])
     quality = default_quality([*baseline, *candidate]) if quality is None else quality
     ours, theirs = replicates(baseline), replicates(candidate)
-    return Comparison(
+    return ArmGains(
         mode=mode,
         quality=quality,
         gains={name: gain(name, [ours], [theirs], quality, confidence) for name in GainName},

@@ -7,8 +7,8 @@ import numpy as np
 
 from rolloutbench.analysis.gains import Runs
 from rolloutbench.analysis.replicates import replicates
-from rolloutbench.analysis.run import Floats, Run
 from rolloutbench.analysis.window import common_window
+from rolloutbench.record.run import Floats, Run
 from rolloutbench.types import Phase
 
 
@@ -28,6 +28,7 @@ class Unit(StrEnum):
 class Headline:
     """The baseline's time for one unit over the candidate's, under three statistics."""
 
+    arm: str
     boundary: Boundary
     unit: Unit
     mean: float  # of the totals
@@ -35,7 +36,7 @@ class Headline:
     best: float  # at the step that flatters the candidate most
 
 
-def headlines(baseline: Runs, candidate: Runs) -> list[Headline]:
+def headlines(baseline: Runs, candidate: Runs, arm: str = "candidate") -> list[Headline]:
     """Those that the runs support. Runs are combined by their geometric mean, as in the gains."""
     shared = common_window([replicates(baseline), replicates(candidate)])
     arms = shared.arms[0], shared.arms[1]
@@ -45,12 +46,12 @@ def headlines(baseline: Runs, candidate: Runs) -> list[Headline]:
         return []
     same_devices = len({run.devices for run in runs}) == 1
     boundaries = [b for b in Boundary if not (b is Boundary.DEVICES and same_devices)]
-    found = (_headline(arms, window, boundary, unit) for boundary in boundaries for unit in Unit)
+    found = (_headline(arm, arms, window, each, unit) for each in boundaries for unit in Unit)
     return [headline for headline in found if headline]
 
 
 def _headline(
-    arms: tuple[Runs, Runs], window: np.ndarray, boundary: Boundary, unit: Unit
+    name: str, arms: tuple[Runs, Runs], window: np.ndarray, boundary: Boundary, unit: Unit
 ) -> Headline | None:
     logs = []
     for arm in arms:
@@ -69,7 +70,7 @@ def _headline(
     steps = [ratio for ratio in steps if 0 < ratio < np.inf]
     if not (steps and 0 < mean < np.inf and 0 < median < np.inf):
         return None
-    return Headline(boundary, unit, mean, median, max(steps))
+    return Headline(name, boundary, unit, mean, median, max(steps))
 
 
 def _series(

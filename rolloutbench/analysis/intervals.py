@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from statistics import fmean, median
 from typing import Any
 
 import numpy as np
+from pydantic import computed_field
 
-from rolloutbench.analysis.run import Floats
+from rolloutbench.record.run import Floats
 
 CONFIDENCE = 0.95
 CONFIRMATORY_PAIRS = 6  # the fewest with which a sign test can reach 95%
@@ -31,9 +32,15 @@ class Gain:
     n: int = 0
     interval: Interval | None = None
 
+    @computed_field
     @property
     def exploratory(self) -> bool:
         return self.n < CONFIRMATORY_PAIRS
+
+    @property
+    def side(self) -> int:
+        """1 or -1 where the whole interval is above or below 1, and otherwise 0."""
+        return self.above(1) - self.below(1)
 
     def above(self, level: float) -> bool:
         return self.low is not None and self.low > level
@@ -42,14 +49,8 @@ class Gain:
         return self.high is not None and self.high < level
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "ratio": self.ratio,
-            "low": self.low,
-            "high": self.high,
-            "n": self.n,
-            "interval": self.interval and self.interval.value,
-            "exploratory": self.exploratory,
-        }
+        interval = self.interval and self.interval.value
+        return asdict(self) | {"interval": interval, "exploratory": self.exploratory}
 
 
 @dataclass(frozen=True)

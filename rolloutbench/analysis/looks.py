@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from rolloutbench.analysis.run import Run
+from rolloutbench.record.run import Run
 
 _NODES = 200
 

@@ -10,7 +10,7 @@ from rolloutbench.analysis.contrasts import Contrast, contrast
 from rolloutbench.analysis.cost import Currency, spent
 from rolloutbench.analysis.gains import Runs
 from rolloutbench.analysis.replicates import replicates
-from rolloutbench.analysis.run import Run
+from rolloutbench.record.run import Run
 
 SHARES = (0.25, 0.5, 0.75, 1.0)  # of the steps, or the spend, that both arms have
 

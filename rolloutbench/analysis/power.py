@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import bdtr, stdtrit
 
 from rolloutbench.analysis.intervals import CONFIRMATORY_PAIRS, Evidence, Interval
-from rolloutbench.analysis.run import Floats
+from rolloutbench.record.run import Floats
 
 POWER = 0.8
 MAX_SEEDS = 1000

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
-from rolloutbench.analysis.run import Run
 from rolloutbench.errors import InputError
+from rolloutbench.record.run import Run
 from rolloutbench.types import Mode
 
 

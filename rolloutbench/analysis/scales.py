@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 
 from rolloutbench.analysis.cost import clear_margin
-from rolloutbench.analysis.run import CrossingRule, Run
+from rolloutbench.record.run import CrossingRule, Run
 
 SAME_START = 3  # the most that two first evaluations of one model differ by, as a factor
 OTHER_SCALE = 5  # the least that two runs' greatest values differ by, if one is in per cent

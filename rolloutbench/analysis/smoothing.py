@@ -7,7 +7,7 @@ import numpy as np
 
 from rolloutbench.analysis.cost import Currency, spent
 from rolloutbench.analysis.gains import Runs
-from rolloutbench.analysis.run import Floats, Run
+from rolloutbench.record.run import Floats, Run
 
 MIN_FIT_EVALUATIONS = 6  # in a run; the sigmoid has four parameters
 MIN_EXPLAINED = 0.5  # of the variance; a worse fit describes noise

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rolloutbench.analysis.cost import default_quality, with_crossing
-from rolloutbench.analysis.gains import Comparison, compare
-from rolloutbench.analysis.native import read_run
+from rolloutbench.analysis.gains import ArmGains, compare
 from rolloutbench.analysis.replicates import common_mode
-from rolloutbench.analysis.run import CrossingRule, Run
 from rolloutbench.errors import InputError
+from rolloutbench.record.native import read_run
 from rolloutbench.record.reader import read_study_info
-from rolloutbench.record.schema import RUN_FILE, StudyInfo
+from rolloutbench.record.run import CrossingRule, Run
+from rolloutbench.record.schema import BASELINE, RUN_FILE, StudyInfo
 from rolloutbench.types import Mode
-
-BASELINE = "baseline"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +29,7 @@ class Study:
     arms: tuple[Arm, ...]  # the baseline first
     mode: Mode
     quality: float | None
-    comparisons: Mapping[str, Comparison]  # by the name of each arm but the baseline
+    comparisons: Mapping[str, ArmGains]  # by the name of each arm but the baseline
 
     @property
     def baseline(self) -> Arm:

@@ -23,7 +23,10 @@ class TargetCost:
     arm: str
     reached: int
     runs: int
-    medians: Mapping[Currency, float | None]
+    seconds: float | None
+    device_seconds: float | None
+    tokens: int | float | None
+    money: float | None
     gain: Gain | None  # over the baseline
 
 
@@ -44,15 +47,18 @@ def _targets(runs: Runs, count: int, digits: int) -> list[float]:
 
 
 def target_costs(
-    arms: Mapping[str, Runs], targets: Sequence[float], baseline: str | None = None
+    arms: Mapping[str, Runs], quality: float | None, baseline: str | None = None
 ) -> list[TargetCost]:
+    """At the shown targets."""
+    every = [run for arm in arms.values() for run in arm]
+    targets = shown_targets(every, quality) if any(run.evaluations for run in every) else []
     return [
         TargetCost(
             target,
             name,
             *count_reached(runs, target),
-            {currency: finite(median_cost(runs, target, currency)) for currency in Currency},
-            None
+            **{each.value: finite(median_cost(runs, target, each)) for each in Currency},
+            gain=None
             if baseline is None or name == baseline
             else gain(GainName.TO_QUALITY, [arms[baseline]], [runs], target),
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rolloutbench.analysis.run import Run
+from rolloutbench.record.run import Run
 from rolloutbench.types import Mode
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from rolloutbench.analysis.gains import Runs
 from rolloutbench.analysis.intervals import Cost, Gain, estimate_gain
-from rolloutbench.analysis.run import Run
 from rolloutbench.record.reader import read_table
+from rolloutbench.record.run import Run
 from rolloutbench.types import Fate, Finish
 
 _GROUP = ["prompt_id", "visit", "restart"]
@@ -27,7 +27,7 @@ class Validity:
     truncated_share: float | None = None
     duplicate_share: float | None = None  # of ended responses: equal to another in their group
     mean_lag: float | None = None  # these means are over trained tokens
-    max_lag: float | None = None
+    max_lag: int | float | None = None
     logprob_gap: float | None = None
     effective_sample_size: float | None = None
     trained_length: float | None = None  # mean tokens in a trained response

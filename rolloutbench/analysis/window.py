@@ -6,7 +6,7 @@ from statistics import median_high
 
 import numpy as np
 
-from rolloutbench.analysis.run import Floats, Run
+from rolloutbench.record.run import Floats, Run
 
 WHOLE = 0.9  # of the steps of its arm's typical run; a run with fewer was cut short
 TELLING = 0.5  # of a whole run; fewer steps than this do not speak for the rest

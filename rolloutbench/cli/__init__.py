@@ -14,6 +14,7 @@ from rolloutbench.cli.doctor import doctor
 from rolloutbench.cli.explore import explore
 from rolloutbench.cli.report import report
 from rolloutbench.cli.run import run
+from rolloutbench.cli.schema import schema
 from rolloutbench.cli.show import show
 from rolloutbench.cli.simulate import simulate
 from rolloutbench.errors import InputError, RunError
@@ -40,6 +41,7 @@ cli.add_command(catalogue)
 cli.add_command(calibrate)
 cli.add_command(simulate)
 cli.add_command(doctor)
+cli.add_command(schema)
 
 
 def main(args: list[str] | None = None) -> None:

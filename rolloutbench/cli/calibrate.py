@@ -19,12 +19,12 @@ from rolloutbench.errors import InputError
 )
 def calibrate(workload: str, assignments: tuple[str, ...], devices: int | None, out: Path) -> None:
     """Measure this machine's cost profile for a workload, for use with --clock virtual."""
-    from rolloutbench.cluster.profile import load_profile
     from rolloutbench.config import load_workload
     from rolloutbench.files.settings import parse_assignment
     from rolloutbench.record.store import replace_file
     from rolloutbench.run.runner import measure_profile
     from rolloutbench.tasks import load_task
+    from rolloutbench.virtual.profile import load_profile
 
     if out.exists() and out.stat().st_size:
         try:

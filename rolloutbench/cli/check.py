@@ -1,6 +1,5 @@
 """`rolloutbench check`."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -8,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rolloutbench.cli import options
 from rolloutbench.errors import InputError
 
 if TYPE_CHECKING:
-    from rolloutbench.protocol.study import Study
+    from rolloutbench.protocol.study import StudyPlan
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -28,7 +28,7 @@ _FILE = click.Path(dir_okay=False, writable=True, readable=False, path_type=Path
     metavar="DIR",
     help="Keep the runs that are measured afresh, in a new folder under DIR.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Write JSON alone to standard output.")
+@options.as_json
 def check(
     claims: Path, junit: Path | None, markdown: Path | None, out: Path | None, as_json: bool
 ) -> int:
@@ -40,9 +40,9 @@ def check(
     from rolloutbench.report import claims as report
 
     _check_outputs(claims, [path for path in (junit, markdown) if path])
-    summary = report.summarise(check_claims(claims, out, _run_aloud))
+    summary = report.check_result(check_claims(claims, out, _run_aloud))
     if as_json:
-        click.echo(json.dumps(summary, indent=2, allow_nan=False))
+        options.echo_json(summary)
     else:
         encoding = sys.stdout.encoding or "utf-8"
         click.echo(report.as_text(summary).encode(encoding, "replace").decode(encoding), nl=False)
@@ -50,16 +50,16 @@ def check(
         _write(junit, report.as_junit(summary, claims.name))
     if markdown:
         _write(markdown, report.as_markdown(summary))
-    return EXIT_CODES[summary["verdict"]]
+    return EXIT_CODES[summary.verdict]
 
 
-def _run_aloud(study: "Study") -> None:
+def _run_aloud(study: "StudyPlan") -> None:
     from rolloutbench.cli.progress import StudyProgress
     from rolloutbench.protocol.execution import run_study
 
     click.echo(f"{study.folder}: {len(study.jobs())} runs to make", err=True)
-    if study.site.crowding:
-        click.echo(f"Warning: {study.site.crowding}", err=True)
+    if study.resources.crowding:
+        click.echo(f"Warning: {study.resources.crowding}", err=True)
     with StudyProgress() as progress:
         run_study(study, progress)
 

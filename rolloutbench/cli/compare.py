@@ -1,6 +1,7 @@
 """`rolloutbench compare`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,27 +15,18 @@ from rolloutbench.cli import options
 @options.crossing
 @options.report_folder
 @options.as_json
-def compare(
-    baseline: str,
-    candidate: str,
-    quality: float | None,
-    metric: str | None,
-    devices: int | None,
-    about: tuple[str, ...],
-    crossing: str,
-    out: Path | None,
-    as_json: bool,
-) -> None:
+def compare(baseline: str, candidate: str, out: Path | None, as_json: bool, **reading: Any) -> None:
     """Say whether CANDIDATE is cheaper than BASELINE, and how sure that is.
 
     Each is one arm: a run, a log, a table, or a folder of them. PATH::GLOB picks runs by name.
     """
+    from rolloutbench.analysis.arms import Reading
     from rolloutbench.report.answers import compare_arms
-    from rolloutbench.report.comparison import comparison_json
+    from rolloutbench.report.comparison import compare_result
 
-    summary = compare_arms([baseline, candidate], quality, metric, devices, out, about, crossing)
+    summary = compare_arms([baseline, candidate], Reading(**reading), out)
     if as_json:
-        options.echo_json(comparison_json(summary))
+        options.echo_json(compare_result(summary))
     else:
         from rolloutbench.report.terminal import print_comparison
 

@@ -1,6 +1,7 @@
 """`rolloutbench compose`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -27,23 +28,18 @@ def compose(
     b: str,
     ab: str,
     gain: str | None,
-    quality: float | None,
-    metric: str | None,
-    devices: int | None,
-    about: tuple[str, ...],
-    crossing: str,
     out: Path | None,
     as_json: bool,
+    **reading: Any,
 ) -> None:
     """Say whether the gains of two methods multiply.
 
     The four PATHs are the arms: neither method, A alone, B alone, and both.
     """
+    from rolloutbench.analysis.arms import Reading
     from rolloutbench.report.answers import compose_arms
 
-    found, summary = compose_arms(
-        [baseline, a, b, ab], gain, quality, metric, devices, out, about, crossing
-    )
+    found, summary = compose_arms([baseline, a, b, ab], gain, Reading(**reading), out)
     if as_json:
         options.echo_json(found)
     else:

@@ -1,6 +1,5 @@
 """`rolloutbench doctor`."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
@@ -28,7 +27,7 @@ def doctor(workload: str | None, as_json: bool) -> None:
     names = shipped.names("workload") if workload is None else [workload]
     found = examine([load_workload(name) for name in names])
     if as_json:
-        options.echo_json(asdict(found))
+        options.echo_json(found)
     else:
         _print(found)
 

@@ -1,6 +1,5 @@
 """The options that the commands which read runs have in common."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -51,5 +50,7 @@ def reading(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def echo_json(content: object) -> None:
-    click.echo(json.dumps(content, indent=2, allow_nan=False))
+def echo_json(result: object) -> None:
+    from rolloutbench.report.json_output import json_text
+
+    click.echo(json_text(result), nl=False)

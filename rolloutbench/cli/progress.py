@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from rolloutbench.protocol.estimate import estimate, pilot_seconds
-from rolloutbench.protocol.study import Study
+from rolloutbench.protocol.study import StudyPlan
 from rolloutbench.run.runner import Job
 
 _REDRAW_S = 0.5  # drawing may happen between steps, on the clock, so it is kept rare
@@ -78,7 +78,7 @@ class StudyProgress:
         return f"about {duration(spent * (self._runs - done) / done)} left"
 
 
-def print_plan(study: Study) -> None:
+def print_plan(study: StudyPlan) -> None:
     """What `--dry-run` shows."""
     seconds, missing = estimate(study), study.missing()
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -87,15 +87,17 @@ def print_plan(study: Study) -> None:
         time = f"about {duration(seconds[job.arm.name])}" if seconds else ""
         state = time if job in missing else "done"
         console.print(f"{job.arm.name:<{width}}  seed {job.seed}  {state}".rstrip())
-    site = study.site
-    console.print(f"{len(missing)} runs to make, {site.mode} on {len(site.devices)} devices.")
+    resources = study.resources
+    console.print(
+        f"{len(missing)} runs to make, {resources.mode} on {len(resources.devices)} devices."
+    )
     if grid := study.info.grid:
         axes = "; ".join(f"{key} = {values}" for key, values in grid.values.items())
         console.print(f"Pilots on up to {grid.seeds} other seeds first tune each arm: {axes}.")
     console.print(estimate_words(study, seconds))
 
 
-def estimate_words(study: Study, seconds: dict[str, float] | None) -> str:
+def estimate_words(study: StudyPlan, seconds: dict[str, float] | None) -> str:
     if seconds is None:
         return (
             "Their time cannot be estimated without a cost profile: make one with "
@@ -103,7 +105,7 @@ def estimate_words(study: Study, seconds: dict[str, float] | None) -> str:
         )
     total = sum(seconds[job.arm.name] for job in study.missing()) + pilot_seconds(study, seconds)
     more = ", to the first look" if len(study.looks) > 1 else ""
-    profile = study.site.profile_name
+    profile = study.resources.profile_name
     return f"Estimated time: about {duration(total)}{more}, by the cost profile {profile}."
 
 

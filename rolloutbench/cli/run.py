@@ -53,8 +53,8 @@ def _looks(context: click.Context, option: click.Parameter, text: str | None) ->
 @set_option
 @click.option(
     "--engine",
-    type=click.Choice(["torch", "vllm"]),
-    help="By default vllm where it and a GPU are present, and otherwise torch.",
+    metavar="NAME",
+    help="torch or vllm. By default vllm where it and a GPU are present, and otherwise torch.",
 )
 @click.option("--cluster", type=click.Choice(["local", "ray"]), default="local", show_default=True)
 @click.option("--ray-address", metavar="ADDRESS|local", help="The head's HOST:PORT, or local.")
@@ -91,21 +91,23 @@ def run(assignments: tuple[str, ...], crossing: str, dry_run: bool, **asked: Any
     from rolloutbench.files.settings import parse_assignment
     from rolloutbench.protocol.estimate import estimate
     from rolloutbench.protocol.execution import run_study
-    from rolloutbench.protocol.study import Order, plan_study
+    from rolloutbench.protocol.study import StudyRequest, plan_study
 
-    study = plan_study(Order(overrides=dict(map(parse_assignment, assignments)), **asked))
+    study = plan_study(StudyRequest(overrides=dict(map(parse_assignment, assignments)), **asked))
     jobs = study.missing()
     click.echo(f"{study.folder}: {len(jobs)} of {len(study.jobs())} runs to make", err=True)
     if study.info.grid and not study.info.tuning:
         click.echo("Pilots come first, and may change which runs are needed.", err=True)
     for note in study.notes:
         click.echo(note, err=True)
-    for warning in filter(None, [study.site.crowding, *study.site.warnings, *study.task.warnings]):
+    for warning in filter(
+        None, [study.resources.crowding, *study.resources.warnings, *study.task.warnings]
+    ):
         click.echo(f"Warning: {warning}", err=True)
     if dry_run:
         print_plan(study)
         return
-    if jobs and study.site.virtual and not study.site.profile:
+    if jobs and study.resources.virtual and not study.resources.profile:
         click.echo("The workload has no cost profile, so this study calibrates its own.", err=True)
     # An estimate rehearses the methods, and a user's own code is run only when they ask for it.
     own_code = any(info.code for arm in study.arms for info in arm.methods())

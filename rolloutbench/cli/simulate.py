@@ -68,11 +68,11 @@ def simulate(
     from rich.progress import Progress
 
     from rolloutbench.files.settings import parse_assignment
+    from rolloutbench.protocol.ranking import rank
     from rolloutbench.report import tables
     from rolloutbench.report.terminal import print_table, print_verdict
-    from rolloutbench.simulation.plan import plan_scenarios
-    from rolloutbench.simulation.population import load_population
-    from rolloutbench.simulation.ranking import rank
+    from rolloutbench.virtual.simulation.plan import plan_scenarios
+    from rolloutbench.virtual.simulation.population import load_population
 
     overrides = dict(map(parse_assignment, assignments))
     flags = (profile, steps, seeds, acceptance, overrides)
@@ -83,11 +83,11 @@ def simulate(
         task = progress.add_task("Simulating", total=total)
         outcome = rank(scenarios, lambda: progress.advance(task))
     if as_json:
-        options.echo_json(outcome.as_json())
+        options.echo_json(outcome.result())
         return
     summary, console = outcome.summary, Console()
-    click.echo(f"\n{summary['title']}, {summary['basis']}\n")
+    click.echo(f"\n{summary.title}, {summary.basis}\n")
     head = [tables.phase_table(summary), *tables.gain_tables(summary)]
-    for table in (*head, tables.checklist_table(summary), outcome.table()):
+    for table in (*head, tables.checklist_table(summary.checklist), outcome.table()):
         print_table(console, table)
     print_verdict(summary)

@@ -1,1 +1,1 @@
-"""Clusters: where commands are carried out, and whose clock times them."""
+"""Where real workers run, in local processes or on Ray, and the wall clock that times them."""

@@ -12,26 +12,26 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
-from rolloutbench.cluster.hardware import Seat
 from rolloutbench.errors import RunError
+from rolloutbench.workers.hardware import Allocation
 
 _STANDARD_ERROR = 2
 # Or glibc hands each large tensor back to the system, and the next one faults on every page.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
-class LocalCrew:
+class LocalWorkers:
     same_host = True
 
-    def __init__(self, seats: Sequence[Seat]) -> None:
-        self.size, self.threads = len(seats), len(seats[0].cores)
+    def __init__(self, allocations: Sequence[Allocation]) -> None:
+        self.size, self.threads = len(allocations), len(allocations[0].cores)
         self._processes: list[subprocess.Popen[bytes]] = []
         self._connections: list[Connection] = []
         self._posted, self._post = Pipe(duplex=False)
         memory = _nameless_file()
         try:
-            for index, seat in enumerate(seats):
-                self._start(index, seat, memory)
+            for index, allocation in enumerate(allocations):
+                self._start(index, allocation, memory)
         except BaseException:
             self.close()
             raise
@@ -60,7 +60,7 @@ class LocalCrew:
             messages.append((None, self._posted.recv()))
         return messages
 
-    def offer(self, path: Path) -> Path:
+    def offer(self, path: Path) -> Any:
         return path
 
     def close(self) -> None:
@@ -71,24 +71,24 @@ class LocalCrew:
         for connection in (*self._connections, self._posted):
             connection.close()
 
-    def _start(self, index: int, seat: Seat, memory: int) -> None:
+    def _start(self, index: int, allocation: Allocation, memory: int) -> None:
         ours, theirs = socket.socketpair()
-        threads = str(len(seat.cores))
+        threads = str(len(allocation.cores))
         search = [entry or str(Path.cwd()) for entry in sys.path]
         environment = {
-            **({} if seat.gpus else _KEEP_FREED_MEMORY),
+            **({} if allocation.gpus else _KEEP_FREED_MEMORY),
             **os.environ,
             "PYTHONPATH": os.pathsep.join(search),
             "OMP_NUM_THREADS": threads,
             "MKL_NUM_THREADS": threads,
             "OPENBLAS_NUM_THREADS": "1",
-            "CUDA_VISIBLE_DEVICES": ",".join(seat.gpus),
+            "CUDA_VISIBLE_DEVICES": ",".join(allocation.gpus),
             "HF_HUB_DISABLE_TELEMETRY": "1",
         }
-        arguments = [index, theirs.fileno(), memory, ",".join(map(str, seat.cores))]
+        arguments = [index, theirs.fileno(), memory, ",".join(map(str, allocation.cores))]
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rolloutbench.cluster.process", *map(str, arguments)],
+                [sys.executable, "-P", "-m", "rolloutbench.workers.process", *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=_STANDARD_ERROR,
                 env=environment,

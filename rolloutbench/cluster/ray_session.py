@@ -10,11 +10,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rolloutbench.cluster import hardware
 from rolloutbench.errors import InputError
+from rolloutbench.workers import hardware
 
 if TYPE_CHECKING:
-    from rolloutbench.cluster.ray_crew import Need
+    from rolloutbench.cluster.ray_workers import RayRequest
 
 LOCAL = "local"
 _REACH_S = 5.0
@@ -50,14 +50,14 @@ def check(address: str | None) -> str:
 
 
 @contextmanager
-def session(address: str, workers: int, gpus_each: int) -> Iterator[list["Need"]]:
-    """What each of the crews needs that the cluster has room for now; one at least."""
+def session(address: str, workers: int, gpus_each: int) -> Iterator[list["RayRequest"]]:
+    """What each of the worker groups needs that the cluster has room for now; one at least."""
     os.environ.update(_QUIET)
     if address == LOCAL or address.startswith(("127.", "localhost")):
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # or Ray takes the outward address
     import ray
 
-    from rolloutbench.cluster.ray_crew import Need
+    from rolloutbench.cluster.ray_workers import RayRequest
 
     environment, host = dict(_WORKER), None
     with tempfile.TemporaryDirectory() as home:
@@ -79,8 +79,10 @@ def session(address: str, workers: int, gpus_each: int) -> Iterator[list["Need"]
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise InputError(f"Ray at {address} could not be joined: {error}") from None
         try:
-            bundles = crews(ray.cluster_resources(), ray.available_resources(), workers, gpus_each)
-            yield [Need(workers, bundle, environment, host) for bundle in bundles]
+            bundles = worker_groups(
+                ray.cluster_resources(), ray.available_resources(), workers, gpus_each
+            )
+            yield [RayRequest(workers, bundle, environment, host) for bundle in bundles]
         finally:
             ray.shutdown()
 
@@ -94,10 +96,10 @@ def _home(folder: str) -> Iterator[None]:
         os.environ["HOME"] = own
 
 
-def crews(
+def worker_groups(
     total: Mapping[str, float], free: Mapping[str, float], workers: int, gpus_each: int
 ) -> list[dict[str, float]]:
-    """A bundle for each crew. All are of the commonest type of GPU, so that seeds compare."""
+    """A bundle for each worker group. All have the commonest type of GPU, so that seeds compare."""
     bundle: dict[str, float] = {"CPU": 1}
     if total.get("GPU"):
         bundle["GPU"] = gpus_each
@@ -110,6 +112,6 @@ def crews(
     room = min(free.get(name, 0) // (amount * workers) for name, amount in bundle.items())
     types = [name for name in total if name.startswith("accelerator_type:")]
     if unit == "GPU" and len(types) > 1:
-        # Ray counts nodes of a type, not GPUs, so how many crews fit on one type is unknown.
+        # Ray counts nodes of a type, not GPUs, so how many groups fit on one type is unknown.
         bundle[max(types, key=total.__getitem__)], room = 0.001, 1
     return [bundle] * max(1, int(room))

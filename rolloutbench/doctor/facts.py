@@ -13,14 +13,14 @@ MARK = "rolloutbench-probe:"  # libraries write to standard output too
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceMemory:
     name: str
     memory_bytes: int
     free_bytes: int
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
     """A model's sizes."""
 
     parameters: int
@@ -34,15 +34,15 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Facts:
+class ProbeResult:
     problem: str | None  # why nothing can be trained here
     cuda: str | None  # the version that torch was built for
-    gpus: list[Device]
+    gpus: list[DeviceMemory]
     gpu_problem: str | None
-    shapes: dict[str, Shape | str]  # by model; a string says why there is none
+    shapes: dict[str, ModelShape | str]  # by model; a string says why there is none
 
 
-def gather(models: Sequence[str]) -> Facts:
+def gather(models: Sequence[str]) -> ProbeResult:
     """In another process, since a broken torch can crash or hang the one that imports it."""
     command = [sys.executable, "-P", "-m", "rolloutbench.doctor.probe"]
     env = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
@@ -61,12 +61,15 @@ def gather(models: Sequence[str]) -> Facts:
             found |= json.loads(line.removeprefix(MARK))
     stage = found.get("stage", "torch")
     shapes = found.get("shapes") or dict.fromkeys(models, f"{stage} does not work")
-    return Facts(
+    return ProbeResult(
         None if "shapes" in found else f"{stage} does not work: {cause}",
         found.get("cuda"),
-        [Device(**each) for each in found.get("gpus", ())],
+        [DeviceMemory(**each) for each in found.get("gpus", ())],
         found.get("gpu_problem"),
-        {name: each if isinstance(each, str) else Shape(**each) for name, each in shapes.items()},
+        {
+            name: each if isinstance(each, str) else ModelShape(**each)
+            for name, each in shapes.items()
+        },
     )
 
 

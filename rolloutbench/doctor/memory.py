@@ -1,7 +1,7 @@
 """The memory of one worker, which holds a learner and an embedded engine, by arithmetic."""
 
 from rolloutbench.config import Workload
-from rolloutbench.doctor.facts import Shape
+from rolloutbench.doctor.facts import ModelShape
 from rolloutbench.learn.batching import LOGITS_AT_ONCE
 
 PROMPT_TOKENS = 256
@@ -15,7 +15,7 @@ METHOD = (
 _BYTES = {"bfloat16": 2, "float32": 4, "float64": 8}
 
 
-def estimate(workload: Workload, shape: Shape, devices: int, on_gpu: bool) -> dict[str, int]:
+def estimate(workload: Workload, shape: ModelShape, devices: int, on_gpu: bool) -> dict[str, int]:
     """Bytes, by what they hold."""
     train, rollout = workload.train, workload.rollout
     served = _BYTES[workload.dtype]

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rolloutbench.doctor.facts import MARK, Device, Shape
+from rolloutbench.doctor.facts import MARK, DeviceMemory, ModelShape
 from rolloutbench.errors import first_line
 
 MAX_LAYERS = 1000  # each is built, though without its weights
@@ -34,12 +34,12 @@ def _say(**facts: Any) -> None:
     print(f"\n{MARK}{json.dumps(facts)}", flush=True)
 
 
-def _gpu(index: int) -> Device:
+def _gpu(index: int) -> DeviceMemory:
     import torch
 
     free, total = torch.cuda.mem_get_info(index)
     torch.ones(2, device=f"cuda:{index}").sum().item()  # fails if torch has no kernels for it
-    return Device(torch.cuda.get_device_name(index), total, free)
+    return DeviceMemory(torch.cuda.get_device_name(index), total, free)
 
 
 def _shape(source: str) -> dict[str, Any] | str:
@@ -62,7 +62,7 @@ def _shape(source: str) -> dict[str, Any] | str:
             model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
         hidden, heads = text.hidden_size, text.num_attention_heads
         head_size = getattr(text, "head_dim", None) or hidden // heads
-        shape = Shape(
+        shape = ModelShape(
             sum(parameter.numel() for parameter in model.parameters()),
             sum(sum(layer.get_parameter("weight").shape) for layer in adaptable(model).values()),
             text.num_hidden_layers,

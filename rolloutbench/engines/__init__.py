@@ -1,1 +1,1 @@
-"""Engines: one replica each, which turns requests into tokens."""
+"""Engines turn requests into tokens. Each is one folder here, which `registry` finds."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence, Set
 
-from rolloutbench.engines.drafting import HistoryLookup
+from rolloutbench.engines.embedded.drafting import HistoryLookup
 from rolloutbench.ports import Chunk, Request
 from rolloutbench.types import Finish
 

@@ -23,7 +23,7 @@ Records = Iterable[tuple[int, dict[str, Any]]]
 
 
 @dataclass(frozen=True)
-class Table:
+class DataTable:
     """Every row has every column. Cells of a CSV are text; JSON and Parquet keep their types."""
 
     path: Path
@@ -85,7 +85,7 @@ class Table:
         return InputError(f'{self.path}, row {self.lines[index]}: {column} is "{shown}"; {mend}')
 
 
-def read_rows(path: Path, expected: Collection[str]) -> Table:
+def read_rows(path: Path, expected: Collection[str]) -> DataTable:
     """Read a table, without its blank rows.
 
     `expected` holds lower-case column names, by which the header is found under title rows.
@@ -94,7 +94,7 @@ def read_rows(path: Path, expected: Collection[str]) -> Table:
     return parse_rows(read_bytes(path, MAX_BYTES), path, expected)
 
 
-def parse_rows(data: bytes, path: Path, expected: Collection[str]) -> Table:
+def parse_rows(data: bytes, path: Path, expected: Collection[str]) -> DataTable:
     """As `read_rows`, for a file that is already in memory."""
     if data.startswith(b"PAR1"):
         return _table(path, expected, *_parquet(data, path))
@@ -141,7 +141,7 @@ def _table(
     names: list[str],
     records: Records,
     separator: str | None = None,
-) -> Table:
+) -> DataTable:
     columns = dict.fromkeys(_distinct(names, str(path), expected))
     rows, lines = [], []
     for line, row in _normalised(records, path, expected):
@@ -151,7 +151,7 @@ def _table(
         _check_size(path, len(rows), len(columns))
     rows = [row if len(row) == len(columns) else columns | row for row in rows]
     wanted = tuple(name for name in columns if name in expected)
-    return Table(path, tuple(columns), rows, lines, separator, wanted)
+    return DataTable(path, tuple(columns), rows, lines, separator, wanted)
 
 
 def _normalised(records: Records, path: Path, expected: Collection[str]) -> Records:

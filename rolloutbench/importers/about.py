@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from rolloutbench.analysis.run import STAND_IN, Run
 from rolloutbench.errors import suggest
-from rolloutbench.files.settings import Section, override, parse_assignment, read_toml, validate
+from rolloutbench.files.settings import StrictModel, override, parse_assignment, read_toml, validate
 from rolloutbench.importers.keymap import Timers, shipped_maps
+from rolloutbench.record.run import STAND_IN, Run
 
 SIDE_FILE = "rolloutbench.toml"
 
@@ -19,7 +19,7 @@ Count = Annotated[int, Field(ge=1, le=10**9)]
 Amount = Annotated[float, Field(ge=0, le=1e9)]
 
 
-class Facts(Section):
+class Facts(StrictModel):
     arm: str | None = None
     seed: Annotated[int, Field(ge=0)] | None = None
     software: str | None = None

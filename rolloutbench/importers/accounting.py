@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rolloutbench.analysis.run import Floats, Timer
 from rolloutbench.errors import some
 from rolloutbench.importers.history import PHASE_TOLERANCE
 from rolloutbench.importers.keymap import KeyMap, Role, canonical
 from rolloutbench.importers.sheet import Sheet
+from rolloutbench.record.run import Floats, Timer
 from rolloutbench.types import Phase
 
 NOT_ADDED = "not added"

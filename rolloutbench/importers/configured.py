@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Callable
 
-from rolloutbench.analysis.run import Setup
 from rolloutbench.importers.containers.dumps import HARDWARE
 from rolloutbench.importers.keymap import KeyMap, Patterns
 from rolloutbench.importers.sheet import Config
+from rolloutbench.record.run import Setup
 
 MAX_DEVICES = 10**6
 

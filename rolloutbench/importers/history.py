@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rolloutbench.analysis.run import Evaluation, Floats, Ints, Run, Setup, Steps
+from rolloutbench.record.run import Evaluation, Floats, Ints, Run, Setup, Steps
 from rolloutbench.types import Mode, Phase
 
 PHASE_TOLERANCE = 0.01  # of the training time: what rounding may add to the phases
@@ -32,7 +32,7 @@ class Entry:
     quality: float | None = None
 
 
-class Score(NamedTuple):
+class LoggedScore(NamedTuple):
     taken: int | None  # rows of Steps up to and with its own; None if it has no row there
     step: int
     quality: float
@@ -62,7 +62,7 @@ def assemble(
             "unknown."
         )
     rows = [*enumerate(timed, start=1), *((None, e) for e in entries if not _is_step(e))]
-    scores = [Score(n, e.step, e.quality) for n, e in rows if e.quality is not None]
+    scores = [LoggedScore(n, e.step, e.quality) for n, e in rows if e.quality is not None]
     evaluations = place_evaluations(steps, scores, warnings)
     return Run(
         name=name,
@@ -179,7 +179,7 @@ def restart_warnings(steps: Steps) -> Iterator[str]:
 
 
 def place_evaluations(
-    steps: Steps, scores: Sequence[Score], warnings: list[str]
+    steps: Steps, scores: Sequence[LoggedScore], warnings: list[str]
 ) -> tuple[Evaluation, ...]:
     """Each is charged the rows up to its own. One with no row of its own follows its step."""
     numbers = np.unique(steps.number[steps.number > 0])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from rolloutbench.files.settings import Section, read_toml, validate
+from rolloutbench.files.settings import StrictModel, read_toml, validate
 
 Patterns = tuple[str, ...]
 
@@ -34,7 +34,7 @@ class Kind(Enum):
     COUNT = 3
 
 
-class Timers(Section):
+class Timers(StrictModel):
     step: Patterns = ()
     rollout: Patterns = ()
     wait: Patterns = ()
@@ -48,7 +48,7 @@ class Timers(Section):
     ignored: Patterns = ()
 
 
-class Counts(Section):
+class Counts(StrictModel):
     reward: Patterns = ()  # of the training batch
     response_length: Patterns = ()  # the batch's mean
     prompt_length: Patterns = ()
@@ -60,7 +60,7 @@ class Counts(Section):
     discards: Patterns = ()  # above 0 where more was generated than the batch holds
 
 
-class Settings(Section):
+class SettingKeys(StrictModel):
     """Keys of the trainer's configuration."""
 
     model: Patterns = ()
@@ -70,7 +70,7 @@ class Settings(Section):
     discards: Patterns = ()
 
 
-class KeyMap(Section):
+class KeyMap(StrictModel):
     name: str
     prefixes: Patterns = ()  # a key that starts with one is a timer; `timers` may leave it out
     unknown: Patterns = ()  # other shapes of a timer's key
@@ -88,7 +88,7 @@ class KeyMap(Section):
     within: dict[str, str] = Field(default_factory=dict)  # not added where its parent is logged
     notes: dict[str, str] = Field(default_factory=dict)  # by the whole key
     counts: Counts = Counts()
-    settings: Settings = Settings()
+    settings: SettingKeys = SettingKeys()
 
     def role(self, key: str) -> Role | None:
         return self.own_role(key) or _role(key, self.timers, self.prefixes)

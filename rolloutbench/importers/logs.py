@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from rolloutbench.analysis.run import STAND_IN, Audit, Evaluation, Run, Steps
 from rolloutbench.errors import some
 from rolloutbench.importers import configured, timeline
 from rolloutbench.importers.about import Facts
 from rolloutbench.importers.accounting import account
 from rolloutbench.importers.containers.dumps import HARDWARE
 from rolloutbench.importers.containers.rows import TABLE
-from rolloutbench.importers.history import Score, place_evaluations, restart_warnings
+from rolloutbench.importers.history import LoggedScore, place_evaluations, restart_warnings
 from rolloutbench.importers.keymap import KeyMap, Role, find
 from rolloutbench.importers.pieces import seed_in
 from rolloutbench.importers.quality import choose_quality
 from rolloutbench.importers.sheet import NotALog, Sheet
 from rolloutbench.importers.tokens import above_zero, column, count_tokens
+from rolloutbench.record.run import STAND_IN, Audit, Evaluation, Run, Steps
 from rolloutbench.types import Mode
 
 
@@ -49,7 +49,9 @@ def make_run(sheet: Sheet, keymap: KeyMap, facts: Facts, metric: str | None) -> 
     else:
         steps, taken, thinned = timeline.make_steps(sheet, keymap, accounts, tokens, stamped)
         warnings += [*thinned, *restart_warnings(steps)]
-        scores = [Score(int(taken[n]), int(sheet.step[n]), float(qualities[n])) for n in scored]
+        scores = [
+            LoggedScore(int(taken[n]), int(sheet.step[n]), float(qualities[n])) for n in scored
+        ]
         evaluations = place_evaluations(steps, scores, warnings)
         warnings += timeline.clock_doubts(sheet, accounts, steps, taken)
         if choice.held_out and not stamped:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from unicodedata import normalize
 
-from rolloutbench.analysis.run import STAND_IN, Run
 from rolloutbench.errors import InputError, some, suggest
 from rolloutbench.files.delimited import column_name
-from rolloutbench.files.tables import TOTALS, Table
+from rolloutbench.files.tables import TOTALS, DataTable
 from rolloutbench.importers.history import Entry, assemble
+from rolloutbench.record.run import STAND_IN, Run
 from rolloutbench.types import Mode, Phase
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
@@ -21,7 +21,7 @@ COLUMNS = ("step", "step_s", "run", "seed", *_PHASES, "tokens", "devices", "qual
 _Key = tuple[str, int | None]  # of a run: its label and its seed
 
 
-def read_plain(table: Table, metric: str | None, name: str) -> list[Run]:
+def read_plain(table: DataTable, metric: str | None, name: str) -> list[Run]:
     """One run for each `run` and `seed`. `metric` names the column that stands for quality."""
     path = table.path
     for column in ("step", "step_s"):
@@ -63,7 +63,7 @@ def is_table(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
 
 
-def _entry(table: Table, index: int, quality: str) -> Entry:
+def _entry(table: DataTable, index: int, quality: str) -> Entry:
     step = _whole(table, index, "step")
     if step is None:
         raise InputError(f"{table.path}, row {table.lines[index]}: step is empty; give its number")
@@ -85,7 +85,7 @@ def _entry(table: Table, index: int, quality: str) -> Entry:
     )
 
 
-def _labels(table: Table) -> list[str]:
+def _labels(table: DataTable) -> list[str]:
     """Each row's run. Names that were only typed differently are one, spelled as it is first."""
     labels, spellings = [], dict[str, str]()
     for line, row in zip(table.lines, table.rows, strict=True):
@@ -99,7 +99,7 @@ def _labels(table: Table) -> list[str]:
     return labels
 
 
-def _modes(table: Table, keys: list[_Key]) -> dict[_Key, Mode]:
+def _modes(table: DataTable, keys: list[_Key]) -> dict[_Key, Mode]:
     """Empty where the column holds no mode of ours, as trainers use the name for other things."""
     modes: dict[_Key, Mode] = {}
     for line, row, key in zip(table.lines, table.rows, keys, strict=True):
@@ -112,7 +112,7 @@ def _modes(table: Table, keys: list[_Key]) -> dict[_Key, Mode]:
     return modes
 
 
-def _check_keys(table: Table, keys: list[_Key]) -> None:
+def _check_keys(table: DataTable, keys: list[_Key]) -> None:
     named = any(label for label, _ in keys)
     seeded = {label for label, seed in keys if seed is not None}
     for line, (label, seed) in zip(table.lines, keys, strict=True):
@@ -124,27 +124,27 @@ def _check_keys(table: Table, keys: list[_Key]) -> None:
             )
 
 
-def _bounded(table: Table, index: int, column: str) -> float | None:
+def _bounded(table: DataTable, index: int, column: str) -> float | None:
     value = table.number(index, column)
     if value is not None and abs(value) > MAX_VALUE:
         raise _refusal(table, index, column, f"the limit is {MAX_VALUE:g}, so check its unit")
     return value
 
 
-def _amount(table: Table, index: int, column: str) -> float | None:
+def _amount(table: DataTable, index: int, column: str) -> float | None:
     value = _bounded(table, index, column)
     if value is not None and value < 0:
         raise _refusal(table, index, column, "it cannot be negative; mend it or leave it empty")
     return value
 
 
-def _whole(table: Table, index: int, column: str) -> int | None:
+def _whole(table: DataTable, index: int, column: str) -> int | None:
     value = _amount(table, index, column)
     if value is not None and not value.is_integer():
         raise _refusal(table, index, column, "give a whole number")
     return None if value is None else int(value)
 
 
-def _refusal(table: Table, index: int, column: str, mend: str) -> InputError:
+def _refusal(table: DataTable, index: int, column: str, mend: str) -> InputError:
     shown = str(table.rows[index][column])[:60]
     return InputError(f'{table.path}, row {table.lines[index]}: {column} is "{shown}"; {mend}')

@@ -12,14 +12,14 @@ _HELD_OUT = ("val*", "eval*", "test*", "*_val_*", "*_eval_*", "*_test_*")
 
 
 @dataclass(frozen=True)
-class Choice:
+class QualityKey:
     key: str | None = None
     others: tuple[str, ...] = ()  # as they are spelled
     held_out: bool = True
     warnings: tuple[str, ...] = ()
 
 
-def choose_quality(sheet: Sheet, keymap: KeyMap, metric: str | None) -> Choice:
+def choose_quality(sheet: Sheet, keymap: KeyMap, metric: str | None) -> QualityKey:
     """Without `metric`: the kind of score that the map prefers, on the log's first data set."""
     scores: list[str] = []
     for each in (keymap, shipped_maps()["other"]):
@@ -27,7 +27,7 @@ def choose_quality(sheet: Sheet, keymap: KeyMap, metric: str | None) -> Choice:
     scores = [key for key in scores if not matches(key, keymap.auxiliary)] or scores
     key = _asked_for(sheet, keymap, metric, scores) if metric else next(iter(scores), None)
     if key is None:
-        return Choice()
+        return QualityKey()
     others = tuple(sheet.keys[other] for other in scores if other != key)
     held_out = key in scores or matches(key, _HELD_OUT)
     warnings = []
@@ -40,7 +40,7 @@ def choose_quality(sheet: Sheet, keymap: KeyMap, metric: str | None) -> Choice:
         warnings.append(
             f"Quality is {sheet.keys[key]}. The log also has {some(others, 6)}; --metric picks one."
         )
-    return Choice(key, others, held_out, tuple(warnings))
+    return QualityKey(key, others, held_out, tuple(warnings))
 
 
 def _asked_for(sheet: Sheet, keymap: KeyMap, metric: str, scores: list[str]) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rolloutbench.analysis.run import Floats, Ints
 from rolloutbench.errors import InputError
 from rolloutbench.importers.keymap import Kind, Vocabulary, canonical
+from rolloutbench.record.run import Floats, Ints
 
 MAX_RUNS = 5000  # in one file
 MAX_ROWS = 1_000_000

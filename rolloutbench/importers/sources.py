@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rolloutbench.analysis.run import Run
 from rolloutbench.errors import some
 from rolloutbench.files import delimited, json_rows, tables
 from rolloutbench.files.stream import STANDARD_INPUT, Stream, open_stream
@@ -17,6 +16,7 @@ from rolloutbench.importers.keymap import Vocabulary
 from rolloutbench.importers.logs import make_run, unrecognised
 from rolloutbench.importers.pieces import into_runs
 from rolloutbench.importers.sheet import Collector, NotALog, Sheet
+from rolloutbench.record.run import Run
 
 _LOG_NAME = re.compile(
     r"(?:\.(?:log|out|err|txt|stdout|stderr)(?:\.\d+)?|tfevents.*|^trainer_state\.json)(?:\.gz)?$"

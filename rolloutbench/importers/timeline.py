@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from rolloutbench.analysis.run import Floats, Ints, Steps
 from rolloutbench.importers.accounting import Accounts, Mask
 from rolloutbench.importers.history import MAX_FILLED_STEPS, is_thinned
 from rolloutbench.importers.keymap import KeyMap, Role
 from rolloutbench.importers.sheet import MAX_VALUE, Sheet
 from rolloutbench.importers.tokens import Tokens
+from rolloutbench.record.run import Floats, Ints, Steps
 
 CLOCK_TOLERANCE = 0.1  # of the time that the timestamps span
 

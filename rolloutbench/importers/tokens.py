@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rolloutbench.analysis.run import Floats
 from rolloutbench.importers.keymap import KeyMap, Patterns, find
 from rolloutbench.importers.sheet import Sheet
+from rolloutbench.record.run import Floats
 
 ONE_TURN = 2  # a prompt and its response, as verl counts
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from rolloutbench.errors import InputError
 from rolloutbench.files import delimited, json_rows
 from rolloutbench.files.delimited import column_name
-from rolloutbench.files.tables import Table, read_rows
+from rolloutbench.files.tables import DataTable, read_rows
 from rolloutbench.files.text import MIB
 from rolloutbench.importers.trace_columns import COLUMNS, COUNTS, REALS, Cells, require_columns
 
@@ -141,7 +141,7 @@ def _streamed(path: Path, head: bytes, size: int) -> Source | None:
     return Source(size * start.count("\n") // len(head), cells, columns=header.names)
 
 
-def _whole(table: Table) -> Cells:
+def _whole(table: DataTable) -> Cells:
     require_columns(str(table.path), table.columns)
     columns = {}
     for name in (name for name in COLUMNS if name in table.columns):
@@ -152,7 +152,7 @@ def _whole(table: Table) -> Cells:
     return Cells(str(table.path), columns, table.lines.__getitem__)
 
 
-def _numbers(table: Table, name: str) -> pa.Array:
+def _numbers(table: DataTable, name: str) -> pa.Array:
     cells = [row[name] for row in table.rows]
     if all(type(cell) is str and cell.isascii() and cell.isdigit() for cell in cells):
         return pa.array(cells, pa.string())

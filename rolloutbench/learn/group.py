@@ -25,7 +25,7 @@ COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 _serials = count()
 
 
-class Group:
+class ProcessGroup:
     """Rank 0 listens at `address`, and on no other interface."""
 
     def __init__(

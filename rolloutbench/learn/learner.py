@@ -17,8 +17,8 @@ from rolloutbench.learn.blocks import Checkpointing
 from rolloutbench.learn.head import Head
 from rolloutbench.learn.lora import Adapters, plain_name
 from rolloutbench.learn.loss import grpo_loss
-from rolloutbench.models import copy_weights, weights_of
 from rolloutbench.ports import LossTotals, Sample, Weights
+from rolloutbench.weights import copy_weights, weights_of
 
 # A micro-batch that counts for nothing, for a device that must keep in step with others.
 FILLER = [Sample((0, 0), (0,), (0.0,), 0.0, 0.0)]

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 
 from rolloutbench.config import Workload
 from rolloutbench.learn.blocks import blocks
-from rolloutbench.learn.group import Group
+from rolloutbench.learn.group import ProcessGroup
 from rolloutbench.learn.learner import FILLER, Learner
 from rolloutbench.ports import Sample, Weights
 
@@ -31,7 +31,7 @@ class ShardedLearner(Learner):
         address: tuple[str, int],
         device: str | None = None,
     ) -> None:
-        self._group = Group(rank, world, address, torch.device(device or model.device))
+        self._group = ProcessGroup(rank, world, address, torch.device(device or model.device))
         super().__init__(model, workload)
 
     def policy(self) -> Weights:

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from typing import Any
 
 from rolloutbench.groups import Group, Rollout
-from rolloutbench.standins import Blank
+from rolloutbench.loop.placeholders import Blank
 from rolloutbench.types import Fate, Finish, Reason, Tokens
 
 

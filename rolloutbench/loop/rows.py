@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from rolloutbench.groups import Rollout
+from rolloutbench.loop.placeholders import total
 from rolloutbench.loop.round import Round
 from rolloutbench.loop.timeline import StepTimes
 from rolloutbench.ports import Updated
-from rolloutbench.standins import total
 
 
 def time_columns(times: StepTimes) -> dict[str, Any]:

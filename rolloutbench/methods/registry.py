@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, is_dataclass, replace
+from functools import cached_property
 from typing import Any, get_type_hints
 
 from pydantic import create_model
 from pydantic_core import to_jsonable_python
 
 from rolloutbench.errors import InputError, suggest
-from rolloutbench.files.settings import Section, validate
+from rolloutbench.files.settings import StrictModel, validate
 from rolloutbench.methods import external
 from rolloutbench.methods.april import April
 from rolloutbench.methods.areal import Areal
@@ -67,7 +69,7 @@ class Recipe:
         return replace(self, given={**self.given, **params})
 
     def build(self) -> Method:
-        params = dict(self._checked())
+        params = deepcopy(self._params)
         try:
             return self.kind(**params)
         except InputError:
@@ -84,11 +86,12 @@ class Recipe:
             lever=kind.lever,
             guarantee=kind.guarantee,
             source=kind.source,
-            params=to_jsonable_python(dict(self._checked()), fallback=repr),
+            params=to_jsonable_python(self._params, fallback=repr),
             code=None if kind in BUILT_IN.values() else external.code_digest(kind),
         )
 
-    def _checked(self) -> Section:
+    @cached_property
+    def _params(self) -> dict[str, Any]:
         owner = self.kind if is_dataclass(self.kind) else self.kind.__init__
         hints = get_type_hints(owner, include_extras=True)
         fields: dict[str, Any] = {
@@ -99,8 +102,8 @@ class Recipe:
         }
         if self.given and not fields:
             raise InputError(f"method {self.name} has no parameters to set")
-        model = create_model(self.kind.__name__, __base__=Section, **fields)
-        return validate(model, self.given, f"parameters of {self.name}")
+        model = create_model(self.kind.__name__, __base__=StrictModel, **fields)
+        return dict(validate(model, self.given, f"parameters of {self.name}"))
 
 
 def find(name: str) -> Recipe:

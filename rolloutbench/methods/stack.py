@@ -70,7 +70,6 @@ class Stack:
         self._voters = [judge] if judge else list(self.methods)
         self._refusals = dict.fromkeys(self.methods, 0)
         self._patches = dict.fromkeys(self.methods, 0)
-        self._checker: str | None = None
 
     @property
     def activations(self) -> dict[str, int]:
@@ -119,8 +118,8 @@ class Stack:
         return self._vote(self._voters, lambda method: method.admit(prompt, view))
 
     def keep(self, group: Group, view: View) -> bool:
-        own_checkpoint = not group.scored and self._checker in self._voters
-        voters = [str(self._checker)] if own_checkpoint else self._voters
+        checker = None if group.scored else group.spec.checker
+        voters = [checker] if checker and checker in self._voters else self._voters
         return self._vote(voters, lambda method: method.keep(group, view))
 
     def select(self, group: Group) -> list[Rollout]:
@@ -164,7 +163,7 @@ class Stack:
                     raise InputError(f"method {name}: {key} is {value}, under {_LEAST[key]}")
                 wishes.setdefault(key, {})[name] = value
         if "check_at" in wishes:
-            self._checker = next(iter(wishes["check_at"]))
+            wishes["checker"] = {name: name for name in wishes["check_at"]}
         return {key: _settle(key, by_method) for key, by_method in wishes.items()}
 
 

@@ -9,15 +9,15 @@ from typing import Any
 from rolloutbench.config import Workload, load_workload
 from rolloutbench.errors import InputError, suggest
 from rolloutbench.files.settings import flatten
+from rolloutbench.loop.arm import CONTROL, ArmConfig
 from rolloutbench.methods import registry
 from rolloutbench.methods.registry import Recipe, method_of, plain_key
 from rolloutbench.protocol.file import ArmRule, ProtocolFile
 from rolloutbench.protocol.grid import ARM_TABLES, value_of
 from rolloutbench.protocol.needs import check_findings
-from rolloutbench.run.arm import CONTROL, Arm
+from rolloutbench.record.schema import BASELINE
 from rolloutbench.types import Family
 
-BASELINE = "baseline"
 METHOD = "{method}"
 MAX_ARMS = 500
 MAX_SCALE = 1024
@@ -31,7 +31,7 @@ _DEVICES = "devices"  # a key of `scale`
 
 
 @dataclass(frozen=True)
-class _Source:
+class _Shared:
     """The workload, and the settings that every arm shares. Some of them are methods'."""
 
     name: str
@@ -54,7 +54,7 @@ def make_arms(
     workload: str,
     overrides: Mapping[str, Any],
     recorded: Mapping[str, Any] | None = None,
-) -> list[Arm]:
+) -> list[ArmConfig]:
     """Rules that come to the same methods and settings share one arm.
 
     `recorded` takes the place of defaults, of the workload and of the methods.
@@ -71,11 +71,11 @@ def make_arms(
     methods = {recipe.name for _, recipes, _ in drafts for recipe in recipes}
     _check_targets(overrides, methods)
     _check_unswept(name, overrides, [own for rule, _, own in drafts if rule.sweep])
-    source = _Source(workload, overrides, recorded or {}, methods)
-    arms: dict[str, Arm] = {}
+    shared = _Shared(workload, overrides, recorded or {}, methods)
+    arms: dict[str, ArmConfig] = {}
     names: dict[str, str] = {}  # by nature
     for rule, recipes, own in drafts:
-        arm = _arm(name, rule, recipes, own, source)
+        arm = _arm(name, rule, recipes, own, shared)
         twin = arms[names[key]] if (key := nature(arm)) in names else None
         if rule.control:
             if twin is None or not recipes:
@@ -94,6 +94,7 @@ def make_arms(
         names.setdefault(key, arm.name)
     if BASELINE not in arms or arms[BASELINE].budget_of:
         raise InputError(f'{name}: no arm is the "{BASELINE}"; add an [[arm]] with no methods')
+    _check_alike(name, list(arms.values()))
     check_findings(name, protocol.findings, list(arms.values()))
     return list(arms.values())
 
@@ -161,8 +162,8 @@ def _arm(
     rule: ArmRule,
     recipes: Sequence[Recipe],
     own: Mapping[str, Any],
-    source: _Source,
-) -> Arm:
+    shared: _Shared,
+) -> ArmConfig:
     # One cluster, with one model, serves every arm.
     for key in own:
         mine = method_of(key, {recipe.name for recipe in recipes})
@@ -170,10 +171,10 @@ def _arm(
             raise InputError(
                 f"{protocol}: an arm cannot set {key}, only rollout, train and its methods' keys"
             )
-    factors = _factors(protocol, rule, source)
+    factors = _factors(protocol, rule, shared)
     share = factors.pop(_DEVICES, 1.0)
-    own = {**_scaled(source.load({}), factors), **own} if factors else own
-    settings = {**source.recorded, **source.overrides, **own}
+    own = {**_scaled(shared.load({}), factors), **own} if factors else own
+    settings = {**shared.recorded, **shared.overrides, **own}
     recipes = [
         recipe.with_params(
             {k.rpartition(".")[2]: v for k, v in settings.items() if method_of(k, {recipe.name})}
@@ -187,11 +188,11 @@ def _arm(
         words += [f"devices x{share:g}"] * (share != 1) + ["untuned"] * (not rule.tune)
     name = " ".join(words)
     try:
-        own_workload = source.load(own)
+        own_workload = shared.load(own)
     except InputError as error:
-        source.load({})  # the mistake may be in --set, and not in the file
+        shared.load({})  # the mistake may be in --set, and not in the file
         raise InputError(f'{protocol}: the settings of arm "{name}" do not fit {error}') from None
-    arm = Arm(
+    arm = ArmConfig(
         name,
         own_workload,
         tuple(recipes),
@@ -209,9 +210,9 @@ def _arm(
     return arm
 
 
-def _factors(protocol: str, rule: ArmRule, source: _Source) -> dict[str, float]:
+def _factors(protocol: str, rule: ArmRule, shared: _Shared) -> dict[str, float]:
     factors = {key.lower(): factor for key, factor in flatten(rule.scale).items()}
-    values = flatten(source.load({}).model_dump(include=set(ARM_TABLES))) if factors else {}
+    values = flatten(shared.load({}).model_dump(include=set(ARM_TABLES))) if factors else {}
     numbers = [_DEVICES, *(key for key, value in values.items() if type(value) in (int, float))]
     for key, factor in factors.items():
         if key not in numbers:
@@ -231,10 +232,21 @@ def _scaled(workload: Workload, factors: Mapping[str, float]) -> dict[str, Any]:
     }
 
 
-def nature(arm: Arm) -> str:
+def nature(arm: ArmConfig) -> str:
     """Equal for arms whose runs would be the same."""
     methods = sorted(info.model_dump_json() for info in arm.methods())
     return repr((methods, arm.workload.model_dump(), arm.budget_of, arm.device_share, arm.tunable))
+
+
+def _check_alike(name: str, arms: Sequence[ArmConfig]) -> None:
+    """A study has one cluster and one target."""
+    for key in ("train.sharded", "train.target_quality"):
+        if len({value_of(arm.workload, key) for arm in arms}) > 1:
+            raise InputError(f"{name}: {key} must be the same in every arm; give it with --set")
+    if len({bool(arm.workload.train.eval_every) for arm in arms}) > 1:
+        raise InputError(f"{name}: train.eval_every must be 0 in all arms or in none")
+    if any(arm.control_of and arm.budget_of for arm in arms):
+        raise InputError(f"{name}: an arm cannot be a control and have a matched cost too")
 
 
 def _check_unswept(

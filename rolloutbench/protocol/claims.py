@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 from rolloutbench.analysis.claims.file import Claim, blaming, read_claims
 from rolloutbench.analysis.claims.judge import Outcome, judge
-from rolloutbench.analysis.load import load_runs
 from rolloutbench.errors import InputError, RunError
+from rolloutbench.importers.load import load_runs
 
 if TYPE_CHECKING:
-    from rolloutbench.protocol.study import Study
+    from rolloutbench.protocol.study import StudyPlan
 
-RunStudy = Callable[["Study"], None]
+RunStudy = Callable[["StudyPlan"], None]
 
 
 def check_claims(path: Path, out: Path | None = None, run: RunStudy | None = None) -> list[Outcome]:
@@ -50,18 +50,18 @@ def _beside(path: Path, written: str) -> str:
 def _measure(
     path: Path, claims: Sequence[Claim], scratch: Path, out: Path | None, run: RunStudy | None
 ) -> dict[int, Outcome]:
-    from rolloutbench.protocol import afresh  # deferred: stored runs need no trainer
+    from rolloutbench.protocol import claim_studies  # deferred: stored runs need no trainer
 
     plans = {}
     for index, claim in enumerate(claims):
         if claim.method:
             with blaming(path, index):
-                plans[index] = afresh.plan_claim(claim, scratch)
+                plans[index] = claim_studies.plan_claim(claim, scratch)
     outcomes = {}
-    for study, folders in afresh.share_studies(plans, _new_folder(out) if out else scratch):
+    for study, folders in claim_studies.share_studies(plans, _new_folder(out) if out else scratch):
         try:
             with blaming(path, min(folders)):
-                (run or afresh.run_quietly)(study)
+                (run or claim_studies.run_quietly)(study)
         except RunError as error:
             where = f"Its runs are in {study.folder}." if out else "--out DIR keeps its runs."
             cause = error.__cause__ if isinstance(error.__cause__, RunError | OSError) else error

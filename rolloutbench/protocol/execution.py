@@ -6,22 +6,23 @@ from itertools import groupby
 from pathlib import Path
 
 from rolloutbench.analysis.decision import is_decided
-from rolloutbench.analysis.run import CrossingRule
 from rolloutbench.analysis.study import load_study
-from rolloutbench.cluster.profile import load_profile
 from rolloutbench.errors import DivergedError, RunError
-from rolloutbench.ports import Rig
+from rolloutbench.ports import ManagedCluster
 from rolloutbench.protocol.folder import PROFILE_FILE, folder_name, locked, set_aside
-from rolloutbench.protocol.study import Study
+from rolloutbench.protocol.study import StudyPlan
 from rolloutbench.protocol.tuning import Pilot, read_pilot, tune
+from rolloutbench.record.run import CrossingRule
 from rolloutbench.record.schema import PILOT_FOLDER, STUDY_FILE
 from rolloutbench.record.store import replace_file, write_model
 from rolloutbench.run.pool import Pool, Progress
 from rolloutbench.run.runner import Job, measure_profile
-from rolloutbench.run.site import Site
+from rolloutbench.virtual.profile import load_profile
 
 
-def run_study(study: Study, progress: Progress, crossing: str = CrossingRule.INTERPOLATED) -> None:
+def run_study(
+    study: StudyPlan, progress: Progress, crossing: str = CrossingRule.INTERPOLATED
+) -> None:
     """`crossing` is the rule by which a look is judged."""
     with locked(study.folder, study.stored):
         _Execution(study, progress).run(crossing)
@@ -30,12 +31,11 @@ def run_study(study: Study, progress: Progress, crossing: str = CrossingRule.INT
 class _Execution:
     """It writes nothing until a cluster has started, so a study that cannot run leaves nothing."""
 
-    def __init__(self, study: Study, progress: Progress) -> None:
-        self._study = study
+    def __init__(self, study: StudyPlan, progress: Progress) -> None:
+        self._study = study = _with_profile(study)
         self._saved = study.stored
-        self._site = _with_profile(study) if study.site.virtual else study.site
         workload = study.baseline.workload
-        self._pool = Pool(self._site, workload, study.task, progress, self._begin)
+        self._pool = Pool(study.resources, workload, study.task, progress, self._begin)
         self._begun = False
 
     def run(self, crossing: str) -> None:
@@ -84,14 +84,14 @@ class _Execution:
             if seeds == study.looks[-1] or is_decided(load_study(study.folder, crossing=crossing)):
                 return
 
-    def _begin(self, rig: Rig) -> None:
-        study, site = self._study, self._site
+    def _begin(self, cluster: ManagedCluster) -> None:
+        study, resources = self._study, self._study.resources
         for arm in study.arms:
-            arm.require(rig.capabilities, site.devices, site.engine)
+            arm.require(cluster.capabilities, resources.engine)
         self._begun = True
         self._save()
-        if site.virtual and site.profile and not (study.folder / PROFILE_FILE).exists():
-            replace_file(study.folder / PROFILE_FILE, site.profile.write)
+        if resources.virtual and resources.profile and not (study.folder / PROFILE_FILE).exists():
+            replace_file(study.folder / PROFILE_FILE, resources.profile.write)
 
     def _save(self) -> None:
         """Runs that the new study.json would misdescribe are moved away before it is written."""
@@ -112,7 +112,7 @@ class _Execution:
         self._saved, self._study = study.info, replace(study, edited=())
 
 
-def _with_copies(study: Study, names: Iterable[str]) -> set[str]:
+def _with_copies(study: StudyPlan, names: Iterable[str]) -> set[str]:
     """These arms, and those whose runs were modelled on theirs."""
     found = set(names)
     for arm in study.arms:
@@ -121,13 +121,15 @@ def _with_copies(study: Study, names: Iterable[str]) -> set[str]:
     return found
 
 
-def _with_profile(study: Study) -> Site:
+def _with_profile(study: StudyPlan) -> StudyPlan:
     """A workload with no profile is calibrated once, and its study keeps the result."""
-    if study.site.profile:
-        return study.site
+    if study.resources.profile or not study.resources.virtual:
+        return study
     kept = study.folder / PROFILE_FILE
     if kept.exists():
         profile = load_profile(str(kept))
     else:
         profile = measure_profile(study.baseline.workload, study.task)
-    return replace(study.site, profile=profile, profile_name="calibrated for this study")
+    resources = replace(study.resources, profile=profile, profile_name="calibrated for this study")
+    arms, untuned = (list(map(resources.place, each)) for each in (study.arms, study.untuned))
+    return replace(study, resources=resources, arms=arms, untuned=untuned)

@@ -1,19 +1,17 @@
 """The protocol file. docs/protocols.md describes its keys."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from rolloutbench import shipped
 from rolloutbench.config import Count
 from rolloutbench.errors import InputError, suggest
-from rolloutbench.files.settings import Section, read_toml, validate
-
-Finding = Literal["acceptance", "composition", "discarded", "fair", "staleness", "ranking_changed"]
+from rolloutbench.files.settings import StrictModel, read_toml, validate
 
 
-class ArmRule(Section):
+class ArmRule(StrictModel):
     methods: list[str] = Field(default_factory=list)  # names and placeholders
     name: str | None = None
     role: str | None = None
@@ -33,14 +31,14 @@ class ArmRule(Section):
         return [role for role, flag in flags.items() if flag]
 
 
-class ProtocolFile(Section):
+class ProtocolFile(StrictModel):
     title: str | None = None
     question: str = ""
     seeds: Count = 3
     tune: bool = False  # as if --tune were given
     method: str | None = None  # where --method is not given
     min_devices: Count = 1  # under which some of its methods have nothing to act on
-    findings: list[Finding] = Field(default_factory=list)
+    findings: list[Annotated[str, StringConstraints(to_lower=True)]] = Field(default_factory=list)
     arm: list[ArmRule] = Field(min_length=1)
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from rolloutbench.config import Workload
 from rolloutbench.errors import InputError
-from rolloutbench.files.settings import Section, flatten, validate
+from rolloutbench.files.settings import StrictModel, flatten, validate
 from rolloutbench.record.schema import Grid
 
 MAX_POINTS = 64
@@ -27,7 +27,7 @@ _FIXED = {
 }
 
 
-class _Budget(Section):
+class _Budget(StrictModel):
     seeds: Annotated[int, Field(ge=1, le=100)] = 3
     extensions: Annotated[int, Field(ge=0, le=20)] = 3
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from rolloutbench.errors import InputError
-from rolloutbench.protocol.file import Finding
-from rolloutbench.run.arm import Arm
+from rolloutbench.loop.arm import ArmConfig
+from rolloutbench.report.findings import find
 
 
-def check_findings(name: str, findings: Sequence[Finding], arms: Sequence[Arm]) -> None:
+def check_findings(name: str, findings: Sequence[str], arms: Sequence[ArmConfig]) -> None:
     def count(role: str) -> int:
         return sum(role in arm.roles for arm in arms)
 
     bounded = [arm for arm in arms if any(k.lower().endswith(".bound") for k in arm.overrides)]
-    needs: dict[Finding, tuple[bool, str]] = {
+    needs: dict[str, tuple[bool, str]] = {
         "acceptance": (
             sum(arm.probe_drift for arm in arms) == 1,
             'exactly one arm with probe = "drift"',
@@ -32,11 +32,11 @@ def check_findings(name: str, findings: Sequence[Finding], arms: Sequence[Arm]) 
         "ranking_changed": (any(arm.budget_of for arm in arms), "an arm with matched_cost = true"),
     }
     for finding in findings:
-        met, need = needs[finding]
+        met, need = needs.get(find(name, finding).key, (True, ""))
         if not met:
             raise InputError(f"{name}: the finding {finding} needs {need}")
 
 
-def _has_square(arms: Sequence[Arm]) -> bool:
+def _has_square(arms: Sequence[ArmConfig]) -> bool:
     stacks = {frozenset(r.name for r in arm.recipes) for arm in arms if not arm.control_of}
     return any(a and b and not a & b and a | b in stacks for a, b in combinations(stacks, 2))

@@ -8,11 +8,11 @@ from typing import Any
 
 from rolloutbench import shipped
 from rolloutbench.files.settings import flatten
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.methods import external, registry
 from rolloutbench.methods.registry import plain_key
 from rolloutbench.protocol.grid import joined
 from rolloutbench.record.schema import Status, StudyInfo
-from rolloutbench.run.arm import Arm
 from rolloutbench.run.runner import status_of
 
 PER_ARM = ("arms", "methods", "overrides")  # among a study's settings
@@ -56,7 +56,7 @@ def conflicts(stored: StudyInfo, wanted: StudyInfo) -> list[str]:
     return found
 
 
-def edited_arms(stored: StudyInfo, arms: Sequence[Arm]) -> list[str]:
+def edited_arms(stored: StudyInfo, arms: Sequence[ArmConfig]) -> list[str]:
     """Those with a method of the user's whose code has changed."""
     recorded = stored.settings.get("methods", {})
     return [
@@ -92,11 +92,10 @@ def as_far_as_run(stored: StudyInfo, folder: Path) -> StudyInfo:
     return stored.model_copy(update={"seeds": stored.seeds[:declared], "outgrown": False})
 
 
-def changed_loop(stored: StudyInfo, arms: Sequence[Arm], devices: Sequence[str]) -> Iterator[str]:
+def changed_loop(stored: StudyInfo, arms: Sequence[ArmConfig]) -> Iterator[str]:
     """Warnings for a study of the first release, which recorded no looks."""
     for arm in () if stored.looks else arms:
-        plan = arm.check(arm.devices(devices))
-        if plan.lookahead and plan.resume and arm.name in stored.settings["arms"]:
+        if arm.plan.lookahead and arm.plan.resume and arm.name in stored.settings["arms"]:
             yield (
                 f"The earlier runs of {arm.name} come from a release that dropped more of its "
                 "paused groups, so they are no replicates of the new ones; begin a new study."

@@ -1,4 +1,4 @@
-"""Plans a study: its arms, its site and its folder."""
+"""Plans a study: its arms, its resources and its folder."""
 
 import shlex
 from collections.abc import Mapping
@@ -7,25 +7,26 @@ from pathlib import Path
 from typing import Any
 
 from rolloutbench import seeds
-from rolloutbench.cluster import hardware
+from rolloutbench.engines import embedded
 from rolloutbench.errors import InputError
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.methods import registry
 from rolloutbench.protocol import stored
-from rolloutbench.protocol.arms import BASELINE, make_arms
+from rolloutbench.protocol.arms import make_arms
 from rolloutbench.protocol.file import ProtocolFile, load_protocol
 from rolloutbench.protocol.folder import default_folders, folder_name, obstacle, stored_study
 from rolloutbench.protocol.grid import read_grid
 from rolloutbench.protocol.tuning import tuned_arms
-from rolloutbench.record.schema import ArmInfo, ArmTuning, StudyInfo
-from rolloutbench.run.arm import Arm
+from rolloutbench.record.schema import BASELINE, ArmInfo, ArmTuning, StudyInfo
+from rolloutbench.run.choice import DEFAULT_VIRTUAL_DEVICES, choose_resources, virtual_resources
+from rolloutbench.run.resources import Resources
 from rolloutbench.run.runner import Job
-from rolloutbench.run.site import Site
-from rolloutbench.run.siting import DEFAULT_VIRTUAL_DEVICES, choose_site, virtual_site
 from rolloutbench.tasks import Task, load_task
+from rolloutbench.workers import hardware
 
 
 @dataclass(frozen=True)
-class Order:
+class StudyRequest:
     """What the user asked for: the arguments of `rolloutbench run`."""
 
     protocol: str
@@ -49,20 +50,20 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Study:
+class StudyPlan:
     info: StudyInfo
-    arms: list[Arm]
-    site: Site
+    arms: list[ArmConfig]
+    resources: Resources
     task: Task
     folder: Path
     looks: tuple[int, ...]  # the counts of seeds to run, each only if the one before is undecided
-    untuned: list[Arm]  # as the protocol gives them
+    untuned: list[ArmConfig]  # as the protocol gives them
     stored: StudyInfo | None = None  # what the folder held when this was planned
     edited: tuple[str, ...] = ()  # arms to be made again
     notes: tuple[str, ...] = ()  # for the user, on what was taken from the folder
 
     @property
-    def baseline(self) -> Arm:
+    def baseline(self) -> ArmConfig:
         return next(arm for arm in self.arms if arm.name == BASELINE)
 
     def jobs(self) -> list[Job]:
@@ -70,8 +71,8 @@ class Study:
         jobs = []
         for seed in self.info.seeds:
             for arm in sorted(self.arms, key=lambda arm: _turn(arm, seed)):
-                model = arm.control_of or arm.budget_of
-                place = self._place(model, seed) if model else None
+                other = arm.control_of or arm.budget_of
+                place = self._place(other, seed) if other else None
                 jobs.append(Job(arm, seed, self._place(arm.name, seed), place))
         return jobs
 
@@ -81,7 +82,7 @@ class Study:
     def missing(self) -> list[Job]:
         return [job for job in self.jobs() if not job.done or job.arm.name in self.edited]
 
-    def with_seeds(self, count: int) -> "Study":
+    def with_seeds(self, count: int) -> "StudyPlan":
         info, first = self.info, self.info.seeds[0]
         changes = {
             "seeds": list(range(first, first + count)),
@@ -90,7 +91,7 @@ class Study:
         }
         return replace(self, info=info.model_copy(update=changes))
 
-    def tuned(self, tuning: Mapping[str, ArmTuning]) -> "Study":
+    def tuned(self, tuning: Mapping[str, ArmTuning]) -> "StudyPlan":
         arms, named = tuned_arms(self.untuned, tuning), {arm.name for arm in self.untuned}
         changes = {
             "arms": [*map(arm_info, arms), *(a for a in self.info.arms if a.name not in named)],
@@ -99,7 +100,7 @@ class Study:
         return replace(self, arms=arms, info=self.info.model_copy(update=changes))
 
 
-def arm_info(arm: Arm) -> ArmInfo:
+def arm_info(arm: ArmConfig) -> ArmInfo:
     return ArmInfo(
         name=arm.name,
         folder=folder_name(arm.name),
@@ -110,106 +111,107 @@ def arm_info(arm: Arm) -> ArmInfo:
     )
 
 
-def _turn(arm: Arm, seed: int) -> tuple[bool, bool, int]:
+def _turn(arm: ArmConfig, seed: int) -> tuple[bool, bool, int]:
     """An arm that is modelled on another's run comes after it."""
     return bool(arm.control_of), bool(arm.budget_of), seeds.stream("arms", seed, arm.name)
 
 
-def plan_study(order: Order) -> Study:
+def plan_study(request: StudyRequest) -> StudyPlan:
     """Checks all that can be known without loading weights, and writes nothing."""
-    fresh = _plan(order, {})
-    if order.out is not None:
-        found = _placed(order, fresh, order.out)
+    fresh = _plan(request, {})
+    if request.out is not None:
+        found = _placed(request, fresh, request.out)
         if isinstance(found, str):
-            raise InputError(f"{order.out} {found}")
+            raise InputError(f"{request.out} {found}")
         return found
     # The folder that holds this very study, or else the first that is free.
-    tries = (_placed(order, fresh, folder) for folder in default_folders(fresh.info))
-    return next(found for found in tries if isinstance(found, Study))
+    tries = (_placed(request, fresh, folder) for folder in default_folders(fresh.info))
+    return next(found for found in tries if isinstance(found, StudyPlan))
 
 
-def _placed(order: Order, fresh: Study, folder: Path) -> Study | str:
+def _placed(request: StudyRequest, fresh: StudyPlan, folder: Path) -> StudyPlan | str:
     """The study as it would run in this folder, or why it cannot."""
     elsewhere = "Nothing was changed; choose another --out"
     if (old := stored_study(folder)) is None:
         problem = obstacle(folder, fresh.info)
         return f"{problem}. {elsewhere}" if problem else replace(fresh, folder=folder)
-    recorded = stored.recorded_defaults(old, fresh.info, order.workload)
-    study = _plan(order, recorded) if recorded else fresh
+    recorded = stored.recorded_defaults(old, fresh.info, request.workload)
+    study = _plan(request, recorded) if recorded else fresh
     if changed := stored.conflicts(old, study.info):
         return f"holds a study with other settings: {'; '.join(changed[:4])}. {elsewhere}"
-    if (edited := stored.edited_arms(old, study.arms)) and not order.remake:
+    if (edited := stored.edited_arms(old, study.arms)) and not request.remake:
         return (
             f"holds a study with other settings: the code of a method has changed in "
             f"{', '.join(edited)}. Add --remake to make those arms again and keep the others. "
             f"{elsewhere} for a new study"
         )
-    if order.out is None and stored.adds_to(old, study.info):
+    if request.out is None and stored.adds_to(old, study.info):
         return "holds a smaller study"
     info = stored.merged(stored.as_far_as_run(old, folder), study.info)
     if len({arm.folder.lower() for arm in info.arms}) < len(info.arms):
         return f"has an arm whose folder a new arm would share. {elsewhere}"
-    asked = study.looks if order.seeds or order.looks or not old.looks else info.looks
+    asked = study.looks if request.seeds or request.looks or not old.looks else info.looks
     looks = tuple(count for count in asked if count >= len(info.seeds)) or (len(info.seeds),)
     kept = ", ".join(f"{key} = {value}" for key, value in recorded.items())
     notes = [f"The study goes on with the settings recorded in it: {kept}."] if kept else []
-    doubts = (*study.site.warnings, *stored.changed_loop(old, study.arms, study.site.devices))
-    site = replace(study.site, warnings=doubts)
-    study = replace(study, info=info, site=site, folder=folder, looks=looks, stored=old)
+    doubts = (*study.resources.warnings, *stored.changed_loop(old, study.arms))
+    resources = replace(study.resources, warnings=doubts)
+    study = replace(study, info=info, resources=resources, folder=folder, looks=looks, stored=old)
     study = replace(study, edited=tuple(edited), notes=tuple(notes)).with_seeds(looks[0])
     return study.tuned(old.tuning) if old.tuning else study
 
 
-def _plan(order: Order, recorded: Mapping[str, Any]) -> Study:
-    name, protocol = load_protocol(order.protocol)
-    given = protocol.method if order.method is None else order.method
+def _plan(request: StudyRequest, recorded: Mapping[str, Any]) -> StudyPlan:
+    name, protocol = load_protocol(request.protocol)
+    given = protocol.method if request.method is None else request.method
     method = [] if given is None else registry.parse(given)
-    overrides = {**order.overrides, **({"train.steps": order.steps} if order.steps else {})}
-    arms = make_arms(name, protocol, method, order.workload, overrides, recorded)
+    overrides = {**request.overrides, **({"train.steps": request.steps} if request.steps else {})}
+    arms = make_arms(name, protocol, method, request.workload, overrides, recorded)
     if len({folder_name(arm.name).lower() for arm in arms}) < len(arms):
         raise InputError(f"{name}: two arms would share a folder; give them plainer names")
     workload = next(arm.workload for arm in arms if arm.name == BASELINE)
-    flags = (order.clock, order.profile, order.engine, order.cluster, order.ray_address)
-    site = choose_site(workload, order.devices, *flags)
-    site = _emulated_on_one_gpu(order, site, arms) or site
-    site = replace(site, timing=order.timing)
-    if order.timing == "turns" and not (site.takes_turns or site.virtual):
+    flags = (request.clock, request.profile, request.engine, request.cluster, request.ray_address)
+    resources = choose_resources(workload, request.devices, *flags)
+    resources = _emulated_on_one_gpu(request, resources, arms) or resources
+    resources = replace(resources, timing=request.timing)
+    if request.timing == "turns" and not (resources.takes_turns or resources.virtual):
         raise InputError("--timing turns needs --engine torch and --cluster local")
     # On one device, an arm that asks for fewer would only repeat another.
-    arms = [arm for arm in arms if arm.device_share == 1 or len(site.devices) > 1]
-    for arm in arms:
-        arm.check(arm.devices(site.devices), site.market(arm.workload))
-        if arm.control_of and arm.budget_of:
-            raise InputError(f"{name}: an arm cannot be a control and have a matched cost too")
-    arms, site = _within_reach(arms, [recipe.name for recipe in method], site)
-    if len(site.devices) < protocol.min_devices:
+    arms = [resources.place(a) for a in arms if a.device_share == 1 or len(resources.devices) > 1]
+    arms, resources = _within_reach(arms, [recipe.name for recipe in method], resources)
+    if len(resources.devices) < protocol.min_devices:
         few = (
             f"On fewer than {protocol.min_devices} devices some methods of {name} may have nothing "
             f"to act on; --clock virtual --devices {protocol.min_devices} emulates enough."
         )
-        site = replace(site, warnings=(*site.warnings, few))
+        resources = replace(resources, warnings=(*resources.warnings, few))
     # The most demanding arm decides whether prompts fit and held-out data is needed.
     widest = max((arm.workload for arm in arms), key=lambda each: each.rollout.max_new_tokens)
-    if len({bool(arm.workload.train.eval_every) for arm in arms}) > 1:
-        raise InputError(f"{name}: train.eval_every must be 0 in all arms or in none")
     task = load_task(widest)
-    info = _info(order, name, protocol, [recipe.name for recipe in method], arms, site, task)
-    if order.tune or protocol.tune or "fair" in protocol.findings:
+    info = _info(request, name, protocol, [recipe.name for recipe in method], arms, resources, task)
+    if request.tune or protocol.tune or "fair" in protocol.findings:
         info = info.model_copy(update={"grid": read_grid(workload)})
-    return Study(info, arms, site, task, Path(), tuple(info.looks), arms)
+    return StudyPlan(info, arms, resources, task, Path(), tuple(info.looks), arms)
 
 
-def _emulated_on_one_gpu(order: Order, site: Site, arms: list[Arm]) -> Site | None:
+def _emulated_on_one_gpu(
+    request: StudyRequest, resources: Resources, arms: list[ArmConfig]
+) -> Resources | None:
     """Unless a flag says otherwise, methods that need more than one GPU get virtual replicas."""
-    chosen = order.devices or order.clock or order.engine == "vllm" or order.cluster != "local"
-    if chosen or len(site.devices) > 1 or site.devices[0] == hardware.CPU:
+    chosen = (
+        request.devices
+        or request.clock
+        or request.engine not in (None, embedded.ENGINE.name)
+        or request.cluster != "local"
+    )
+    if chosen or len(resources.devices) > 1 or resources.devices[0] == hardware.CPU:
         return None
     try:
         for arm in arms:
-            arm.check(site.devices)
+            arm.on(resources.devices)
     except InputError:
-        given = (site.profile_name, site.profile) if order.profile else (None, None)
-        virtual = virtual_site(arms[0].workload, DEFAULT_VIRTUAL_DEVICES, *given)
+        given = (resources.profile_name, resources.profile) if request.profile else (None, None)
+        virtual = virtual_resources(arms[0].workload, DEFAULT_VIRTUAL_DEVICES, *given)
         note = (
             f"There is one GPU and the methods need more, so {len(virtual.devices)} replicas are "
             "emulated on it. Tokens and learning are real; times come from a cost profile."
@@ -218,51 +220,57 @@ def _emulated_on_one_gpu(order: Order, site: Site, arms: list[Arm]) -> Site | No
     return None
 
 
-def _within_reach(arms: list[Arm], asked: list[str], site: Site) -> tuple[list[Arm], Site]:
+def _within_reach(
+    arms: list[ArmConfig], asked: list[str], resources: Resources
+) -> tuple[list[ArmConfig], Resources]:
     """Leaves out the arms of a drafter that the protocol supplied, if the engine cannot draft."""
     kept = []
     for arm in arms:
         try:
-            arm.require(site.capabilities, site.devices, site.engine)
+            arm.require(resources.capabilities, resources.engine)
         except InputError as error:
             if arm.drafter is None or arm.drafter.name in asked:
                 raise
             note = f"No drafter ran, and the arms that draft are left out: {error}."
-            site = replace(site, warnings=tuple(dict.fromkeys((*site.warnings, note))))
+            resources = replace(
+                resources, warnings=tuple(dict.fromkeys((*resources.warnings, note)))
+            )
         else:
             kept.append(arm)
-    return kept, site
+    return kept, resources
 
 
 def _info(
-    order: Order,
+    request: StudyRequest,
     name: str,
     protocol: ProtocolFile,
     method: list[str],
-    arms: list[Arm],
-    site: Site,
+    arms: list[ArmConfig],
+    resources: Resources,
     task: Task,
 ) -> StudyInfo:
-    if order.looks and order.seeds not in (None, order.looks[-1]):
+    if request.looks and request.seeds not in (None, request.looks[-1]):
         raise InputError("--looks says how many seeds to run; leave out --seeds")
-    looks = list(order.looks) or [order.seeds or protocol.seeds]
+    looks = list(request.looks) or [request.seeds or protocol.seeds]
     count = looks[0]
     workload = next(arm.workload for arm in arms if arm.name == BASELINE)
     settings = {
         "protocol": name,
         "arms": [arm.name for arm in arms],
         "seeds": count,
-        "first seed": order.first_seed,
-        "devices": list(site.devices),
-        "mode": site.mode.value,
-        "engine": site.engine,
-        "cluster": site.cluster,
+        "first seed": request.first_seed,
+        "devices": list(resources.devices),
+        "mode": resources.mode.value,
+        "engine": resources.engine,
+        "cluster": resources.cluster,
         "workload": workload.model_dump(mode="json", exclude={"description"}),
         "methods": {
             arm.name: {each.name: {**each.params, "code": each.code} for each in arm.methods()}
             for arm in arms
         },
-        "profile": site.profile.model_dump() if site.virtual and site.profile else None,
+        "profile": resources.profile.model_dump()
+        if resources.virtual and resources.profile
+        else None,
         "overrides": [dict(arm.overrides) for arm in arms],
         "data and reward": task.digest,
     }
@@ -273,16 +281,16 @@ def _info(
         findings=list(protocol.findings),
         method=method,
         workload=workload.name,
-        seeds=list(range(order.first_seed, order.first_seed + count)),
+        seeds=list(range(request.first_seed, request.first_seed + count)),
         arms=list(map(arm_info, arms)),
-        command=_command(order),
+        command=_command(request),
         settings=settings,
         looks=looks,
     )
 
 
-def _command(order: Order) -> str:
-    words = ["rolloutbench", "run", order.protocol]
+def _command(request: StudyRequest) -> str:
+    words = ["rolloutbench", "run", request.protocol]
     for flag in (
         "method",
         "workload",
@@ -296,10 +304,10 @@ def _command(order: Order) -> str:
         "cluster",
         "timing",
     ):
-        if (value := getattr(order, flag)) != getattr(Order, flag):
+        if (value := getattr(request, flag)) != getattr(StudyRequest, flag):
             words += ["--" + flag.replace("_", "-"), str(value)]
-    words += ["--tune"] * order.tune
-    words += ["--looks", ",".join(map(str, order.looks))] * bool(order.looks)
-    for key, value in order.overrides.items():
+    words += ["--tune"] * request.tune
+    words += ["--looks", ",".join(map(str, request.looks))] * bool(request.looks)
+    for key, value in request.overrides.items():
         words += ["--set", f"{key}={str(value).lower() if isinstance(value, bool) else value}"]
     return shlex.join(words)

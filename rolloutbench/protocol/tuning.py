@@ -9,13 +9,13 @@ from statistics import median
 from typing import Any
 
 from rolloutbench.analysis.cost import Currency, cost_to_quality
-from rolloutbench.analysis.native import read_run
 from rolloutbench.analysis.targets import finite
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.protocol.arms import nature
 from rolloutbench.protocol.folder import folder_name
 from rolloutbench.protocol.grid import beyond, value_of, with_settings
+from rolloutbench.record.native import read_run
 from rolloutbench.record.schema import PILOT_FOLDER, ArmTuning, Grid, Trial
-from rolloutbench.run.arm import Arm
 from rolloutbench.run.runner import Job
 
 FIRST_PILOT_SEED = 500_000  # a study's seeds end before this, and calibration's begin after
@@ -45,7 +45,9 @@ def read_pilot(folder: Path) -> Pilot:
     return Pilot(cost.value, run.evaluations[-1].quality, spent)
 
 
-def tune(arms: Sequence[Arm], grid: Grid, study: Path, run: RunPilots) -> dict[str, ArmTuning]:
+def tune(
+    arms: Sequence[ArmConfig], grid: Grid, study: Path, run: RunPilots
+) -> dict[str, ArmTuning]:
     """Seed by seed. A winner at the edge of the grid extends it, for every arm."""
     leaders = tuning_leaders(arms)
     races = {arm.name: _Race(arm, study) for arm in arms if leaders.get(arm.name) == arm.name}
@@ -72,7 +74,7 @@ def tune(arms: Sequence[Arm], grid: Grid, study: Path, run: RunPilots) -> dict[s
     }
 
 
-def tuning_leaders(arms: Sequence[Arm]) -> dict[str, str]:
+def tuning_leaders(arms: Sequence[ArmConfig]) -> dict[str, str]:
     """For each arm that is tuned, the arm whose pilots choose for it.
 
     Fewer devices, a matched cost and a random control take the choice of the arm that they copy.
@@ -83,9 +85,9 @@ def tuning_leaders(arms: Sequence[Arm]) -> dict[str, str]:
     }
 
 
-def tuned_arms(arms: Sequence[Arm], tuning: Mapping[str, ArmTuning]) -> list[Arm]:
+def tuned_arms(arms: Sequence[ArmConfig], tuning: Mapping[str, ArmTuning]) -> list[ArmConfig]:
     """With their chosen settings. An untuned arm that now equals a tuned one is run only once."""
-    kept: dict[str, Arm] = {}
+    kept: dict[str, ArmConfig] = {}
     for arm in sorted(arms, key=lambda arm: not arm.tunable):
         chosen = tuning[arm.name].chosen if arm.name in tuning else {}
         changed = {k: value for k, value in chosen.items() if value != value_of(arm.workload, k)}
@@ -97,7 +99,7 @@ def tuned_arms(arms: Sequence[Arm], tuning: Mapping[str, ArmTuning]) -> list[Arm
     return [kept[arm.name] for arm in arms if arm.name in kept]
 
 
-def _as_pilot(arm: Arm) -> Arm:
+def _as_pilot(arm: ArmConfig) -> ArmConfig:
     return replace(arm, probe_drift=False, control_of=None, budget_of=None, device_share=1.0)
 
 
@@ -114,7 +116,7 @@ def _run_next_seed(due: Sequence[tuple["_Race", Point]], run: RunPilots) -> None
 class _Race:
     """One arm's pilots. A key that the protocol sets for the arm stays as it is."""
 
-    def __init__(self, arm: Arm, study: Path) -> None:
+    def __init__(self, arm: ArmConfig, study: Path) -> None:
         self.arm = _as_pilot(arm)
         self.pilots: dict[Point, list[Pilot]] = {}  # in the order of their seeds
         self._folder = study / PILOT_FOLDER / folder_name(arm.name)

@@ -1,1 +1,1 @@
-"""What a run leaves on disk, and how it is read back. Nothing here imports torch."""
+"""What a run leaves on disk, and `Run`, which every source fills in. Nothing here imports torch."""

@@ -9,8 +9,8 @@ from importlib import metadata
 from typing import Any
 
 import rolloutbench
-from rolloutbench.cluster import hardware
 from rolloutbench.record.schema import Provenance
+from rolloutbench.workers import hardware
 
 _TRAINING_LIBRARIES = ("torch", "transformers", "accelerate", "deepspeed", "peft", "trl", "vllm")
 

@@ -9,12 +9,13 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from rolloutbench.analysis.gains import GainName
-from rolloutbench.analysis.phases import merge_spans, phase_seconds, span_columns
+from rolloutbench.analysis.phases import phase_seconds
 from rolloutbench.analysis.replicates import inert_methods, replicates
-from rolloutbench.analysis.run import Run
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.record.reader import read_table
+from rolloutbench.record.run import Run
 from rolloutbench.record.schema import HOST
+from rolloutbench.record.spans import merge_spans, span_columns
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Chart
 from rolloutbench.report.style import (

@@ -1,60 +1,89 @@
-"""The verdicts on claims as JSON, and from that as plain text, Markdown and JUnit XML."""
+"""The verdicts on claims as a result, and from that as plain text, Markdown and JUnit XML."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from rolloutbench.analysis.claims.judge import Outcome, Verdict, worst
+from rolloutbench.analysis.checklist import Difference
+from rolloutbench.analysis.claims.judge import Outcome, QualityLoss, Verdict, worst
+from rolloutbench.analysis.gains import GainName
+from rolloutbench.analysis.intervals import Gain
 from rolloutbench.report import words
 from rolloutbench.report.page import markdown_text
-from rolloutbench.report.sharing import shareable_setting, without_paths
+from rolloutbench.report.sharing import shareable_difference, without_paths
 from rolloutbench.report.verdict import mode_and_hardware
-from rolloutbench.report.words import Json
+from rolloutbench.types import Mode
 
 _SHOWN_WARNINGS = 8  # of one claim; the JSON has all
 
 
-def summarise(outcomes: Sequence[Outcome]) -> Json:
-    return {
-        "verdict": worst(outcome.verdict for outcome in outcomes).value,
-        "alpha": outcomes[0].alpha,
-        "claims": [_claim(outcome) for outcome in outcomes],
-    }
+@dataclass(frozen=True, kw_only=True)
+class NamedGain(Gain):
+    name: GainName
 
 
-def as_text(summary: Json) -> str:
+@dataclass(frozen=True)
+class ClaimResult:
+    name: str
+    verdict: Verdict
+    reasons: list[str]
+    seeds_needed: int | None
+    mode: Mode
+    basis: str
+    gain: NamedGain
+    at_least: float
+    quality: float | None
+    crossing: str
+    baseline_tuned: bool | None
+    quality_loss: QualityLoss | None
+    max_quality_loss: float | None
+    differences: list[Difference]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    verdict: Verdict
+    alpha: float
+    claims: list[ClaimResult]
+
+
+def check_result(outcomes: Sequence[Outcome]) -> CheckResult:
+    verdict = worst(outcome.verdict for outcome in outcomes)
+    return CheckResult(verdict, outcomes[0].alpha, list(map(_claim, outcomes)))
+
+
+def as_text(summary: CheckResult) -> str:
     blocks = [
-        "\n    ".join(
-            map(_line, [f"{claim['verdict'].upper()}: {claim['name']}", *_details(claim)])
-        )
-        for claim in summary["claims"]
+        "\n    ".join(map(_line, [f"{claim.verdict.upper()}: {claim.name}", *_details(claim)]))
+        for claim in summary.claims
     ]
     return "\n\n".join([*blocks, _closing(summary)]) + "\n"
 
 
-def as_markdown(summary: Json) -> str:
+def as_markdown(summary: CheckResult) -> str:
     lines = [
-        f"## rolloutbench check: {summary['verdict']}",
+        f"## rolloutbench check: {summary.verdict}",
         "",
         _closing(summary),
         "",
         "| claim | verdict | gain | quality loss | evidence |",
         "|---|---|---|---|---|",
     ]
-    for claim in summary["claims"]:
-        cells = [claim["name"], claim["verdict"], _gain(claim), _loss(claim), _evidence(claim)]
+    for claim in summary.claims:
+        cells = [claim.name, claim.verdict, _gain(claim), _loss(claim), _evidence(claim)]
         lines.append(f"| {' | '.join(map(markdown_text, cells))} |")
-    for claim in summary["claims"]:
-        lines += ["", f"### {claim['verdict'].capitalize()}: {markdown_text(claim['name'])}", ""]
+    for claim in summary.claims:
+        lines += ["", f"### {claim.verdict.capitalize()}: {markdown_text(claim.name)}", ""]
         lines += [f"- {markdown_text(note)}" for note in _notes(claim)]
     return "\n".join(lines) + "\n"
 
 
-def as_junit(summary: Json, suite: str) -> str:
+def as_junit(summary: CheckResult, suite: str) -> str:
     """JUnit knows no third verdict, so an inconclusive claim is a skipped test."""
-    counts = Counter(claim["verdict"] for claim in summary["claims"])
+    counts = Counter(claim.verdict for claim in summary.claims)
     totals = {
         "tests": str(counts.total()),
         "failures": str(counts[Verdict.FAIL]),
@@ -63,49 +92,42 @@ def as_junit(summary: Json, suite: str) -> str:
     }
     root = ElementTree.Element("testsuites", {"name": "rolloutbench", **totals})
     cases = ElementTree.SubElement(root, "testsuite", {"name": _line(suite), **totals})
-    for claim in summary["claims"]:
+    for claim in summary.claims:
         case = ElementTree.SubElement(
-            cases, "testcase", name=_line(claim["name"]), classname=_line(suite)
+            cases, "testcase", name=_line(claim.name), classname=_line(suite)
         )
         details = "\n".join(map(_line, _details(claim)))
-        if claim["verdict"] != Verdict.PASS:
-            tag = "failure" if claim["verdict"] == Verdict.FAIL else "skipped"
-            message = _line(f"{claim['verdict']}: {' '.join(claim['reasons'])}")
+        if claim.verdict != Verdict.PASS:
+            tag = "failure" if claim.verdict == Verdict.FAIL else "skipped"
+            message = _line(f"{claim.verdict}: {' '.join(claim.reasons)}")
             ElementTree.SubElement(case, tag, message=message).text = details
         ElementTree.SubElement(case, "system-out").text = details
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _claim(outcome: Outcome) -> Json:
+def _claim(outcome: Outcome) -> ClaimResult:
     claim = outcome.claim
-    return {
-        "name": claim.name,
-        "verdict": outcome.verdict.value,
-        "reasons": outcome.reasons,
-        "seeds_needed": outcome.seeds_needed,
-        "mode": outcome.mode.value,
-        "basis": mode_and_hardware(outcome.mode, outcome.runs),
-        "gain": {"name": claim.gain.value, **outcome.gain.as_json()},
-        "at_least": claim.at_least,
-        "quality": outcome.quality,
-        "crossing": claim.crossing,
-        "baseline_tuned": outcome.baseline_tuned,
-        "quality_loss": outcome.loss and asdict(outcome.loss),
-        "max_quality_loss": claim.max_quality_loss,
-        "differences": [
-            {
-                "key": each.key,
-                "baseline": list(map(shareable_setting, each.baseline)),
-                "candidate": list(map(shareable_setting, each.candidate)),
-            }
-            for each in outcome.differences
-        ],
-        "warnings": without_paths(outcome.warnings),
-    }
+    return ClaimResult(
+        name=claim.name,
+        verdict=outcome.verdict,
+        reasons=outcome.reasons,
+        seeds_needed=outcome.seeds_needed,
+        mode=outcome.mode,
+        basis=mode_and_hardware(outcome.mode, outcome.runs),
+        gain=NamedGain(**vars(outcome.gain), name=claim.gain),
+        at_least=claim.at_least,
+        quality=outcome.quality,
+        crossing=claim.crossing,
+        baseline_tuned=outcome.baseline_tuned,
+        quality_loss=outcome.loss,
+        max_quality_loss=claim.max_quality_loss,
+        differences=list(map(shareable_difference, outcome.differences)),
+        warnings=without_paths(outcome.warnings),
+    )
 
 
-def _details(claim: Json) -> Iterator[str]:
+def _details(claim: ClaimResult) -> Iterator[str]:
     yield f"Gain: {_gain(claim)}."
     if loss := _loss(claim):
         yield f"Quality loss: {loss}."
@@ -113,37 +135,35 @@ def _details(claim: Json) -> Iterator[str]:
     yield from _notes(claim)
 
 
-def _notes(claim: Json) -> Iterator[str]:
-    yield from claim["reasons"]
+def _notes(claim: ClaimResult) -> Iterator[str]:
+    yield from claim.reasons
     changes = [
-        f"{each['key']} is {_values(each['baseline'])} against {_values(each['candidate'])}"
-        for each in claim["differences"]
+        f"{each.key} is {_values(each.baseline)} against {_values(each.candidate)}"
+        for each in claim.differences
     ]
     if changes:
         yield f"Warning: baseline and candidate differ in their settings: {'; '.join(changes)}."
-    yield from (f"Warning: {warning}" for warning in claim["warnings"][:_SHOWN_WARNINGS])
-    if (more := len(claim["warnings"]) - _SHOWN_WARNINGS) > 0:
+    yield from (f"Warning: {warning}" for warning in claim.warnings[:_SHOWN_WARNINGS])
+    if (more := len(claim.warnings) - _SHOWN_WARNINGS) > 0:
         yield f"The JSON output has {words.count(more, 'more warning')}."
 
 
-def _gain(claim: Json) -> str:
-    gain = claim["gain"]
-    target = "" if claim["quality"] is None else f" at quality {claim['quality']:g}"
-    found = _estimate(gain["ratio"], gain, "{:.3f}", "x")
-    return f"{gain['name']}{target} {found}, claimed at least {claim['at_least']:g}x"
+def _gain(claim: ClaimResult) -> str:
+    gain = claim.gain
+    target = "" if claim.quality is None else f" at quality {claim.quality:g}"
+    found = _estimate(gain.ratio, gain, "{:.3f}", "x")
+    return f"{gain.name}{target} {found}, claimed at least {claim.at_least:g}x"
 
 
-def _loss(claim: Json) -> str:
-    if (loss := claim["quality_loss"]) is None:
+def _loss(claim: ClaimResult) -> str:
+    if (loss := claim.quality_loss) is None:
         return ""
-    found = _estimate(loss["mean"], loss, "{:.4f}")
-    return f"{found}, claimed at most {claim['max_quality_loss']:g}"
+    found = _estimate(loss.mean, loss, "{:.4f}")
+    return f"{found}, claimed at most {claim.max_quality_loss:g}"
 
 
-def _estimate(value: float | None, bounds: Json, form: str, unit: str = "") -> str:
-    low, high = (
-        None if bounds[end] is None else form.format(bounds[end]) for end in ("low", "high")
-    )
+def _estimate(value: float | None, bounds: Gain | QualityLoss, form: str, unit: str = "") -> str:
+    low, high = (None if end is None else form.format(end) for end in (bounds.low, bounds.high))
     if low and high:
         spread = f"{low} to {high}"
     else:
@@ -151,19 +171,19 @@ def _estimate(value: float | None, bounds: Json, form: str, unit: str = "") -> s
     return f"{words.UNKNOWN if value is None else form.format(value) + unit} ({spread})"
 
 
-def _evidence(claim: Json) -> str:
-    gain = claim["gain"]
-    exploratory = " (exploratory)" if gain["exploratory"] else ""
-    tuning = "" if claim["quality"] is None else f"; {words.tuning(claim['baseline_tuned'])}"
-    return f"{words.count(gain['n'], 'run')} of each arm{exploratory}, {claim['basis']}{tuning}"
+def _evidence(claim: ClaimResult) -> str:
+    gain = claim.gain
+    exploratory = " (exploratory)" if gain.exploratory else ""
+    tuning = "" if claim.quality is None else f"; {words.tuning(claim.baseline_tuned)}"
+    return f"{words.count(gain.n, 'run')} of each arm{exploratory}, {claim.basis}{tuning}"
 
 
-def _closing(summary: Json) -> str:
-    counts = Counter(claim["verdict"] for claim in summary["claims"])
+def _closing(summary: CheckResult) -> str:
+    counts = Counter(claim.verdict for claim in summary.claims)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     return (
         f"{words.count(counts.total(), 'claim')}: {tally}. "
-        f"Each bound is one-sided, at {100 * (1 - summary['alpha']):.4g}%."
+        f"Each bound is one-sided, at {100 * (1 - summary.alpha):.4g}%."
     )
 
 

@@ -1,6 +1,6 @@
 """How a study was conducted: its tuning, its timing, its looks, and what would decide it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rolloutbench.analysis.decision import Pace, best_against_best, judge_fairly, main_gain, pace
@@ -11,38 +11,27 @@ from rolloutbench.analysis.power import advice, seeds_needed
 from rolloutbench.analysis.replicates import inert_methods, replicates
 from rolloutbench.analysis.study import Study
 from rolloutbench.analysis.timing import took_turns
+from rolloutbench.record.schema import Trial
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
-from rolloutbench.report.words import Json
+from rolloutbench.report.results import Looks, Summary, Timing
 from rolloutbench.types import Family, Mode
 
 
-def conduct(study: Study) -> dict[str, Any]:
-    """Keys of the summary."""
-    info, tuning = study.info, study.info.tuning
-    looks = {
-        "declared": info.looks,
-        "seeds": len(info.seeds),
-        "outgrown": info.outgrown,
-        "confidence": confidence_for(study.runs, CONFIDENCE),
-    }
-    return {
-        "tuning": tuning and {arm: each.model_dump() for arm, each in tuning.items()},
-        "timing": _timing(study),
-        "looks": looks if info.looks else None,
-        **_next_step(study),
-    }
+def looks(study: Study) -> Looks | None:
+    info, confidence = study.info, confidence_for(study.runs, CONFIDENCE)
+    return Looks(info.looks, len(info.seeds), info.outgrown, confidence) if info.looks else None
 
 
-def conduct_words(summary: Json) -> str:
-    said = [summary["timing"]["words"]] if summary["timing"] else []
-    if (looks := summary["looks"]) and len(looks["declared"]) > 1:
+def conduct_words(summary: Summary) -> str:
+    said = [summary.timing.words] if summary.timing else []
+    if (looks := summary.looks) and len(looks.declared) > 1:
         said.append(
-            f"The study declared looks at {words.listing(list(map(str, looks['declared'])))} "
-            f"seeds, and has {looks['seeds']}. Each gain's interval is at {looks['confidence']:.1%}"
+            f"The study declared looks at {words.listing(list(map(str, looks.declared)))} "
+            f"seeds, and has {looks.seeds}. Each gain's interval is at {looks.confidence:.1%}"
             f", so that {CONFIDENCE:.0%} holds over all the looks."
         )
-    return " ".join([*said, *filter(None, [summary["advice"]])])
+    return " ".join([*said, *filter(None, [summary.advice])])
 
 
 def conduct_warnings(study: Study) -> Iterator[str]:
@@ -71,22 +60,22 @@ def conduct_warnings(study: Study) -> Iterator[str]:
         yield f"The bound on lag is {listed}, so these methods differ by more than their design."
 
 
-def tuning_table(summary: Json) -> Table:
-    tuning = summary["tuning"] or {}
+def tuning_table(summary: Summary) -> Table:
+    tuning = summary.tuning or {}
 
-    def trial(each: Json) -> str:
-        cost = "missed" if each["cost"] is None else words.number(each["cost"])
-        return f"{_settings(each['settings'])}: {cost} ({each['reached']} of {each['runs']})"
+    def trial(each: Trial) -> str:
+        cost = "missed" if each.cost is None else words.number(each.cost)
+        return f"{_settings(each.settings)}: {cost} ({each.reached} of {each.runs})"
 
     rows = [
         [
             arm,
-            _settings(each["chosen"]) or "nothing to tune",
-            f"as {each['same_as']}" if each["same_as"] else "\n".join(map(trial, each["tried"])),
+            _settings(each.chosen) or "nothing to tune",
+            f"as {each.same_as}" if each.same_as else "\n".join(map(trial, each.tried)),
         ]
         for arm, each in tuning.items()
     ]
-    spent = words.number(sum(each["device_seconds"] for each in tuning.values()))
+    spent = words.number(sum(each.device_seconds for each in tuning.values()))
     note = (
         "Median device-seconds to a lasting target, on pilot seeds that the study does not use, "
         f"with the pilots that reached it. The pilots cost {spent} device-seconds, which no gain "
@@ -95,11 +84,11 @@ def tuning_table(summary: Json) -> Table:
     return Table("Tuning", ["arm", "chosen", "tried"], rows, note, prose=True)
 
 
-def _settings(settings: Json) -> str:
+def _settings(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{key.partition('.')[2]} = {value}" for key, value in settings.items())
 
 
-def _timing(study: Study) -> Json | None:
+def timing(study: Study) -> Timing | None:
     """None where the machine's drift is not ours to cancel."""
     others = [arm for arm in study.arms[1:] if arm.runs]
     if study.mode is not Mode.MEASURED or not others or not all(r.own_loop for r in study.runs):
@@ -117,15 +106,15 @@ def _timing(study: Study) -> Json | None:
             "The runs were made one after another, so drift in the machine's speed is not "
             "cancelled, and it widens the intervals."
         )
-    return {"took_turns": turns, "words": text}
+    return Timing(turns, text)
 
 
-def _next_step(study: Study) -> dict[str, Any]:
-    """By the rule of `check`, at the two-sided level of a study."""
+def next_step(study: Study) -> tuple[int | None, str | None]:
+    """The seeds needed, and advice: by the rule of `check`, at the two-sided level of a study."""
     arms = _undecided(study)
     costs = arms and arm_costs(main_gain(study), arms, study.quality)
     if not costs or (evidence := log_ratios(costs[:1], costs[1:])) is None:
-        return {"seeds_needed": None, "advice": None}
+        return None, None
     tail = (1 - confidence_for(study.runs, CONFIDENCE)) / 2
     seeds = seeds_needed(evidence, 0.0, tail)
     said = [f"The gain of {study.subject.name} is undecided.", advice(evidence, 0.0, seeds)]
@@ -137,7 +126,7 @@ def _next_step(study: Study) -> dict[str, Any]:
             f"`check` would {'pass' if low >= 0 else 'fail'} a claim of at_least = 1 on these "
             "runs, because its bound is one-sided, and this interval is two-sided."
         )
-    return {"seeds_needed": seeds, "advice": " ".join(said)}
+    return seeds, " ".join(said)
 
 
 def _undecided(study: Study) -> list[Runs] | None:

@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from rolloutbench.analysis.acceptance import Acceptance
 from rolloutbench.analysis.cost import Currency, default_currency, median_cost, quality_range, spent
 from rolloutbench.analysis.replicates import replicates
-from rolloutbench.analysis.run import Run
 from rolloutbench.analysis.study import Arm, Study
+from rolloutbench.record.run import Run
 from rolloutbench.report.blocks import Chart
 from rolloutbench.report.style import ARM_COLOURS, CROWD, MUTED, arm_colours, label, new_figure
-from rolloutbench.report.words import Json
 
 MAX_FAINT_LINES = 40
 MAX_POINTS = 200  # on one line
@@ -100,8 +100,8 @@ def length_chart(study: Study) -> Chart | None:
     return Chart("lengths", caption, figure)
 
 
-def acceptance_chart(rows: Sequence[Json]) -> Chart | None:
-    if all(row["drift_effect"]["difference"] is None for row in rows):
+def acceptance_chart(rows: Sequence[Acceptance]) -> Chart | None:
+    if all(row.drift_effect.difference is None for row in rows):
         return None
     figure = new_figure()
     axes = figure.subplots()
@@ -109,10 +109,10 @@ def acceptance_chart(rows: Sequence[Json]) -> Chart | None:
         ("acceptance", "frozen drafts", "o-"),
         ("refreshed_acceptance", "refreshed control", "s--"),
     ):
-        rates = np.array([row[key] for row in rows], float)
+        rates = np.array([getattr(row, key) for row in rows], float)
         colour = ARM_COLOURS[-1] if key == "acceptance" else MUTED
         axes.plot(rates, look, color=colour, label=name, markersize=4.5, clip_on=False)
-    axes.set_xticks(range(len(rows)), [str(row["drift"]) for row in rows])
+    axes.set_xticks(range(len(rows)), [str(row.drift) for row in rows])
     axes.set(xlabel="updates since the drafts were frozen", ylabel="acceptance", ylim=(0, 1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside upper center", ncols=2)

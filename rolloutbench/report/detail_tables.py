@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 
+from rolloutbench.analysis.targets import TargetCost
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
-from rolloutbench.report.words import Json
+from rolloutbench.report.results import ArmValidity, Sensitivity, Summary
 
 UNITS = {"seconds": "wall seconds", "device_seconds": "device-seconds"}
 
 
-def target_table(rows: Sequence[Json], currency: str, first: str = "arm") -> Table:
-    targets = list(dict.fromkeys(row["target"] for row in rows))
+def target_table(rows: Sequence[TargetCost], currency: str, first: str = "arm") -> Table:
+    targets = list(dict.fromkeys(row.target for row in rows))
     cells: dict[str, list[str]] = {}
     for row in rows:
-        cell = _cost(row[currency], row["reached"], row["runs"])
-        if row["gain"] and row["gain"]["ratio"] is not None:
-            cell += f"\n{words.ratio(row['gain']['ratio'])}"
-        cells.setdefault(row["arm"], []).append(cell)
+        cell = _cost(getattr(row, currency), row.reached, row.runs)
+        if row.gain and row.gain.ratio is not None:
+            cell += f"\n{words.ratio(row.gain.ratio)}"
+        cells.setdefault(row.arm, []).append(cell)
     note = f"C(q) in {UNITS[currency]}, for each target q."
     if first == "arm":
         note = (
@@ -25,74 +26,74 @@ def target_table(rows: Sequence[Json], currency: str, first: str = "arm") -> Tab
     return Table(
         "Cost over a range of targets",
         [first, *(f"q={target:.6g}" for target in targets)],
-        [[name, *row] for name, row in cells.items()],
+        [[name, *own] for name, own in cells.items()],
         note,
     )
 
 
-def sensitivity_table(summary: Json) -> Table:
-    def fitted(row: Json) -> str:
-        if row["fitted_cost"] is None:
-            return "out of range" if row["fitted"] else "no fit"
-        return words.number(row["fitted_cost"]) + "\n(extrapolated)" * row["extrapolated"]
+def sensitivity_table(summary: Summary) -> Table:
+    def fitted(row: Sensitivity) -> str:
+        if row.fitted_cost is None:
+            return "out of range" if row.fitted else "no fit"
+        return words.number(row.fitted_cost) + "\n(extrapolated)" * bool(row.extrapolated)
 
     return Table(
         "Sensitivity to smoothing",
         ["arm", "as evaluated", "isotonic", "isotonic gain", "sigmoid fit", "fitted ceiling"],
         [
             [
-                row["arm"],
-                _cost(row["cost"], row["reached"], row["runs"]),
-                _cost(row["isotonic_cost"], row["isotonic_reached"], row["runs"]),
-                words.gain_cell(row["isotonic_gain"]) if row["isotonic_gain"] else "",
+                row.arm,
+                _cost(row.cost, row.reached, row.runs),
+                _cost(row.isotonic_cost, row.isotonic_reached, row.runs),
+                words.gain_cell(row.isotonic_gain) if row.isotonic_gain else "",
                 fitted(row),
-                words.fixed(row["fitted_ceiling"]),
+                words.fixed(row.fitted_ceiling),
             ]
-            for row in summary["sensitivity"]
+            for row in summary.sensitivity
         ],
-        f"C(q) in {UNITS[summary['currency']]}. Isotonic smoothing keeps a curve from falling. "
+        f"C(q) in {UNITS[summary.currency]}. Isotonic smoothing keeps a curve from falling. "
         "The sigmoid is a model, and never counts as reaching the target.",
     )
 
 
-def headline_words(summary: Json) -> str:
-    rows = summary["headlines"]
+def headline_words(summary: Summary) -> str:
+    rows = summary.headlines
     if not rows:
         return ""
-    ratios = [row[key] for row in rows for key in ("mean", "median", "best")]
+    ratios = [ratio for row in rows for ratio in (row.mean, row.median, row.best)]
     return (
-        f"From these same runs, the speedup of {rows[0]['arm']} could be quoted as anything from "
+        f"From these same runs, the speedup of {rows[0].arm} could be quoted as anything from "
         f"{words.ratio(min(ratios))} to {words.ratio(max(ratios))}. The verdict uses the mean "
         "of the whole step, per step."
     )
 
 
-def headline_table(summary: Json) -> Table:
+def headline_table(summary: Summary) -> Table:
     return Table(
         "One result, many headlines",
         ["time of", "per", "mean", "median step", "best step"],
         [
-            [r["boundary"], r["unit"], *(words.ratio(r[k]) for k in ("mean", "median", "best"))]
-            for r in summary["headlines"]
+            [r.boundary, r.unit, *map(words.ratio, (r.mean, r.median, r.best))]
+            for r in summary.headlines
         ],
         "The baseline's time over the arm's, with no intervals. A time per generated token "
         "counts wasted tokens as work, and the best step is mostly luck.",
     )
 
 
-def validity_table(summary: Json) -> Table:
-    def cells(row: Json) -> list[str]:
-        expected, shift = row["expected_zero_variance_share"], row["length_shift"]
+def validity_table(summary: Summary) -> Table:
+    def cells(row: ArmValidity) -> list[str]:
+        expected, shift = row.expected_zero_variance_share, row.length_shift
         return [
-            words.percent(row["zero_variance_share"])
+            words.percent(row.zero_variance_share)
             + ("" if expected is None else f"\n({words.percent(expected)})"),
-            words.percent(row["truncated_share"]),
-            words.percent(row["duplicate_share"]),
-            words.number(row["mean_lag"])
-            + ("" if row["max_lag"] is None else f"\n(max {row['max_lag']:g})"),
-            words.number(row["logprob_gap"]),
-            words.fixed(row["effective_sample_size"]),
-            words.number(row["trained_length"]),
+            words.percent(row.truncated_share),
+            words.percent(row.duplicate_share),
+            words.number(row.mean_lag)
+            + ("" if row.max_lag is None else f"\n(max {row.max_lag:g})"),
+            words.number(row.logprob_gap),
+            words.fixed(row.effective_sample_size),
+            words.number(row.trained_length),
             words.gain_cell(shift) if shift else "",
         ]
 
@@ -100,7 +101,7 @@ def validity_table(summary: Json) -> Table:
     return Table(
         "Validity",
         ["arm", *columns, "trained length", "over baseline"],
-        [[row["arm"], *cells(row)] for row in summary["validity"]],
+        [[row.arm, *cells(row)] for row in summary.validity],
         "Means over runs. A zero-variance group has equal rewards and teaches nothing; in "
         "brackets, p^G + (1-p)^G, the share if every prompt were equally hard. Lag is in policy "
         "versions. The gap is between the learner's and the engine's log-probs, and ESS is the "

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.records import flat_tables
-from rolloutbench.report.words import Json
+from rolloutbench.report.results import Summary
 
 _STACKED_ROWS = 14  # more rows, of three lines each, are taller than a page
 _LATEX = {
@@ -24,7 +24,7 @@ _LATEX = {
 }
 
 
-def table_files(summary: Json, tables: Iterable[Table]) -> dict[str, str]:
+def table_files(summary: Summary, tables: Iterable[Table]) -> dict[str, str]:
     """By file name: each table as it is shown, and under data/ the numbers unrounded."""
     files = {}
     for table in tables:
@@ -32,9 +32,9 @@ def table_files(summary: Json, tables: Iterable[Table]) -> dict[str, str]:
         stem = stem[:60] or "table"
         while f"{stem}.csv" in files:
             stem += "-more"
-        rows = [[*map(_one_line, row), summary["mode"]] for row in table.rows]
+        rows = [[*map(_one_line, row), summary.mode] for row in table.rows]
         files[f"{stem}.csv"] = as_csv([*table.columns, "mode"], rows)
-        files[f"{stem}.tex"] = as_latex(table, summary["basis"])
+        files[f"{stem}.tex"] = as_latex(table, summary.basis)
     for name, records in flat_tables(summary).items():
         if records:
             files[f"data/{name}.csv"] = as_csv(list(records[0]), [r.values() for r in records])

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rolloutbench.analysis.load import REPORT_FILE, SUMMARY_FILE
 from rolloutbench.errors import InputError
+from rolloutbench.importers.load import REPORT_FILE, SUMMARY_FILE
 from rolloutbench.record.schema import STUDY_FILE
 from rolloutbench.record.store import replace_file
 

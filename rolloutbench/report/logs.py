@@ -4,54 +4,56 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from rolloutbench.analysis.clocks import has_two_clocks, on_wall_clock
+from rolloutbench.analysis.describe import AuditSummary, RunSummary
 from rolloutbench.analysis.gains import default_gains, gain
 from rolloutbench.analysis.study import Study
+from rolloutbench.record.run import Timer
 from rolloutbench.report import tables, words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.findings.composition import COSTS
-from rolloutbench.report.words import Json
+from rolloutbench.report.results import ClockGain, Summary
 
-CLOCKS = {"training": "training only", "wall": "with pauses"}
+CLOCKS = ("training only", "with pauses")
 MAX_COLUMNS = 4  # of runs, beyond which `show` gives their mean
 
-Columns = Mapping[str, Sequence[Json]]  # the runs under each heading
+Columns = Mapping[str, Sequence[RunSummary]]  # the runs under each heading
 
 
-def clock_rows(study: Study) -> list[Json]:
+def clock_rows(study: Study) -> list[ClockGain]:
     if not has_two_clocks(study.runs):
         return []
     baseline = on_wall_clock(study.baseline.runs)
     return [
-        {
-            "arm": arm.name,
-            "gain": kind.value,
-            "training": study.comparisons[arm.name].gains[kind].as_json(),
-            "wall": gain(kind, [baseline], [on_wall_clock(arm.runs)], study.quality).as_json(),
-        }
+        ClockGain(
+            arm.name,
+            kind,
+            study.comparisons[arm.name].gains[kind],
+            gain(kind, [baseline], [on_wall_clock(arm.runs)], study.quality),
+        )
         for kind in default_gains(study.runs, study.quality)
         for arm in study.arms[1:]
     ]
 
 
-def clock_table(summary: Json) -> Table:
+def clock_table(summary: Summary) -> Table:
     cells: dict[str, list[str]] = {}
-    for row in summary["clocks"]:
-        cells.setdefault(row["arm"], []).extend(words.gain_cell(row[c]) for c in CLOCKS)
-    kinds = dict.fromkeys(row["gain"] for row in summary["clocks"])
+    for row in summary.clocks:
+        cells.setdefault(row.arm, []).extend(map(words.gain_cell, (row.training, row.wall)))
+    kinds = dict.fromkeys(row.gain for row in summary.clocks)
     return Table(
         "Gains on both clocks",
-        ["arm", *(f"{COSTS[kind]}, {clock}" for kind in kinds for clock in CLOCKS.values())],
+        ["arm", *(f"{COSTS[kind]}, {clock}" for kind in kinds for clock in CLOCKS)],
         [[arm, *row] for arm, row in cells.items()],
         "Pauses are evaluation and checkpoints. Every other gain leaves them out.",
     )
 
 
-def by_arm(summary: Json) -> Columns:
-    return {name: arm["runs"] for name, arm in summary["arms"].items()}
+def by_arm(summary: Summary) -> Columns:
+    return {name: arm.runs for name, arm in summary.arms.items()}
 
 
-def by_run(runs: Sequence[Json]) -> Columns:
-    named = {run["name"]: [run] for run in runs}
+def by_run(runs: Sequence[RunSummary]) -> Columns:
+    named = {run.name: [run] for run in runs}
     return named if len(runs) == len(named) <= MAX_COLUMNS else {f"{len(runs)} runs": runs}
 
 
@@ -60,11 +62,12 @@ def timer_table(columns: Columns) -> Table:
     notes: dict[tuple[str, str], dict[str, None]] = {}
     for heading, runs in columns.items():
         for audit in _audits(runs):
-            rest = {"key": "(unaccounted)", "role": "other", "seconds": audit["unaccounted_s"]}
-            for timer in (*audit["timers"], *([] if rest["seconds"] is None else [rest])):
-                row = timer["key"], timer["role"]
-                seconds.setdefault(row, {}).setdefault(heading, []).append(timer["seconds"])
-                notes.setdefault(row, {})[timer.get("note", "")] = None
+            left = audit.unaccounted_s
+            rest = [] if left is None else [Timer("(unaccounted)", "other", left)]
+            for timer in (*audit.timers, *rest):
+                row = timer.key, timer.role
+                seconds.setdefault(row, {}).setdefault(heading, []).append(timer.seconds)
+                notes.setdefault(row, {})[timer.note] = None
     rows = [
         [
             key,
@@ -83,19 +86,17 @@ def timer_table(columns: Columns) -> Table:
 
 def source_words(columns: Columns) -> str:
     audits = [audit for runs in columns.values() for audit in _audits(runs)]
-    sources = dict.fromkeys(
-        f"{audit['trainer']}'s keys in {audit['container']}" for audit in audits
-    )
+    sources = dict.fromkeys(f"{audit.trainer}'s keys in {audit.container}" for audit in audits)
     said = [f"Read as {words.listing(list(sources))}."] if audits else []
-    said += dict.fromkeys(f"Generated tokens are {audit['tokens']}." for audit in audits)
-    rates = [audit["processed_per_s"] for audit in audits]
+    said += dict.fromkeys(f"Generated tokens are {audit.tokens}." for audit in audits)
+    rates = [audit.processed_per_s for audit in audits]
     if len(columns) == 1 and (rate := tables.mean(rates)):
         said.append(f"Training takes in {words.number(rate)} prompt and response tokens a second.")
     implied = {
-        run["audit"]["trainer_devices"]
+        run.audit.trainer_devices
         for runs in columns.values()
         for run in runs
-        if run["audit"] and not run["devices"]
+        if run.audit and not run.devices
     }
     if counts := sorted(filter(None, implied)):
         said.append(
@@ -105,8 +106,8 @@ def source_words(columns: Columns) -> str:
     return " ".join(said)
 
 
-def _audits(runs: Sequence[Json]) -> list[Json]:
-    return [run["audit"] for run in runs if run["audit"]]
+def _audits(runs: Sequence[RunSummary]) -> list[AuditSummary]:
+    return [run.audit for run in runs if run.audit]
 
 
 def _seconds(values: Sequence[float]) -> str:

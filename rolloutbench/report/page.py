@@ -8,13 +8,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rolloutbench import __version__
 from rolloutbench.report.blocks import Section
-from rolloutbench.report.words import Json, printable
+from rolloutbench.report.results import Summary
+from rolloutbench.report.words import printable
 
 FIGURE_FOLDER = "figures"
 
 
 def as_html(
-    summary: Json, sections: Sequence[Section], svgs: Mapping[str, str], colours: Mapping[str, str]
+    summary: Summary,
+    sections: Sequence[Section],
+    svgs: Mapping[str, str],
+    colours: Mapping[str, str],
 ) -> str:
     sources = {
         name: "data:image/svg+xml;base64," + b64encode(svg.encode()).decode()
@@ -24,11 +28,11 @@ def as_html(
     return template.render(summary=summary, sections=sections, sources=sources, colours=colours)
 
 
-def as_markdown(summary: Json, sections: Sequence[Section]) -> str:
+def as_markdown(summary: Summary, sections: Sequence[Section]) -> str:
     environment = _environment(autoescape=False)
     environment.filters.update(text=markdown_text, cell=_cell)
     template = environment.get_template("report.md.jinja")
-    command = " ".join(printable(summary["command"]).splitlines())
+    command = " ".join(printable(summary.command).splitlines())
     return template.render(
         summary=summary, sections=sections, folder=FIGURE_FOLDER, command=command
     )
@@ -55,5 +59,5 @@ def _environment(autoescape: bool) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals["version"] = __version__
+    environment.globals.version = __version__
     return environment

@@ -8,14 +8,14 @@ from rolloutbench.report.blocks import Chart, Section, Table
 from rolloutbench.report.conduct import conduct_words, tuning_table
 from rolloutbench.report.exploration.arms import exploration_tables, exploration_words
 from rolloutbench.report.exploration.charts import exploration_charts
-from rolloutbench.report.findings import FINDINGS, in_summary
+from rolloutbench.report.findings import in_summary
 from rolloutbench.report.findings.charts import CHARTS
 from rolloutbench.report.levers import lever_chart
-from rolloutbench.report.words import Json
+from rolloutbench.report.results import Summary
 
 
-def sections(study: Study, summary: Json) -> list[Section]:
-    counted = summary["currency"] == Currency.DEVICE_SECONDS
+def sections(study: Study, summary: Summary) -> list[Section]:
+    counted = summary.currency == Currency.DEVICE_SECONDS
     gains = [
         bars.gain_chart(study, GainName.DEVICE_SECONDS, "in device-seconds per step")
         if counted
@@ -24,16 +24,16 @@ def sections(study: Study, summary: Json) -> list[Section]:
     ]
     costs = [
         tables.cost_table(summary),
-        detail_tables.target_table(summary["targets"], summary["currency"]),
+        detail_tables.target_table(summary.targets, summary.currency),
         detail_tables.sensitivity_table(summary),
     ]
     qualities = [
-        curves.learning_chart(study, Currency(summary["currency"])),
+        curves.learning_chart(study, summary.currency),
         curves.cost_chart(study),
     ]
     levers = [curves.learning_chart(study, Currency.TOKENS), lever_chart(study)]
     checklists = [
-        tables.checklist_table(summary),
+        tables.checklist_table(summary.checklist),
         tables.arm_checklist_table(summary),
         tables.arms_table(summary),
     ]
@@ -50,12 +50,12 @@ def sections(study: Study, summary: Json) -> list[Section]:
         _section("Tuning", [tuning_table(summary)], []),
         _section("Checklist", checklists, []),
     ]
-    for key, found, text in in_summary(summary):
-        finding, charts = FINDINGS[key], CHARTS[key](study, found)
+    for finding, found, text in in_summary(summary):
+        charts = CHARTS[finding.key](study, found) if finding.key in CHARTS else []
         section = _section(finding.title, finding.tables(found), [*charts], text)
         drafted.insert(0 if finding.leads else len(drafted), section)
     headlines = detail_tables.headline_table(summary)
-    explored, arms = summary["exploration"], logs.by_arm(summary)
+    explored, arms = summary.exploration, logs.by_arm(summary)
     drafted += [
         _section(
             "Exploration",

@@ -3,7 +3,13 @@
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import is_dataclass, replace
+from enum import Enum
 from typing import Any
+
+from pydantic import BaseModel
+
+from rolloutbench.analysis.checklist import Difference
 
 _ROOT = r"(?:~|\.\.|[A-Za-z]:)?[/\\]"
 _FOLDERS_IN_TEXT = re.compile(
@@ -14,13 +20,17 @@ _ELIDED = ".../"
 
 
 def without_paths(content: Any) -> Any:
-    """Text, or JSON with text in it, in which each path from a root keeps only its last part."""
-    if isinstance(content, str):
+    """Text, or a result with text, in which each path from a root keeps only its last part."""
+    if isinstance(content, str) and not isinstance(content, Enum):
         return _FOLDERS_IN_TEXT.sub(_ELIDED, content)
+    if is_dataclass(content) and not isinstance(content, type):
+        return replace(content, **without_paths(vars(content)))
+    if isinstance(content, BaseModel):
+        return content.model_copy(update=without_paths(dict(content)))
     if isinstance(content, Mapping):
         return {without_paths(key): without_paths(value) for key, value in content.items()}
     if isinstance(content, list | tuple):
-        return [without_paths(value) for value in content]
+        return type(content)(map(without_paths, content))
     return content
 
 
@@ -35,3 +45,8 @@ def shareable_command(command: str) -> str:
 
 def shareable_setting(value: Any) -> Any:
     return _FOLDERS_IN_VALUE.sub(_ELIDED, value) if isinstance(value, str) else value
+
+
+def shareable_difference(found: Difference) -> Difference:
+    sides = (list(map(shareable_setting, side)) for side in (found.baseline, found.candidate))
+    return Difference(found.key, *sides)

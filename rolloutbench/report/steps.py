@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rolloutbench.analysis.run import Run
 from rolloutbench.analysis.study import Study
 from rolloutbench.importers.plain import COLUMNS
+from rolloutbench.record.run import Run
 from rolloutbench.report.exports import as_csv
 from rolloutbench.report.sharing import without_paths
 from rolloutbench.types import Phase

@@ -1,31 +1,30 @@
 """Writes a study's summary and reports: the one way from a Study to files."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from rolloutbench.analysis.load import REPORT_FILE, SUMMARY_FILE, TABLE_FOLDER
-from rolloutbench.analysis.run import CrossingRule
 from rolloutbench.analysis.study import Study, load_study
+from rolloutbench.importers.load import REPORT_FILE, SUMMARY_FILE, TABLE_FOLDER
+from rolloutbench.record.run import CrossingRule
 from rolloutbench.report import folder as files
 from rolloutbench.report.blocks import Section
 from rolloutbench.report.exports import table_files
+from rolloutbench.report.json_output import json_text
+from rolloutbench.report.results import Summary
 from rolloutbench.report.sharing import without_paths
 from rolloutbench.report.steps import plain_table
 from rolloutbench.report.summary import summarize
 from rolloutbench.report.trace import as_trace
-from rolloutbench.report.words import Json
 
 
-def write_study(folder: Path, crossing: str = CrossingRule.INTERPOLATED) -> dict[str, Any]:
+def write_study(folder: Path, crossing: str = CrossingRule.INTERPOLATED) -> Summary:
     """Write summary.json, report.md and report.html from the records in `folder`.
 
     Exports that an earlier `report` left there are written again, so that none is out of date.
     """
     study = load_study(folder, crossing=crossing)
     summary = summarize(study)
-    files.write_files(folder, {SUMMARY_FILE: _as_json(summary)})
+    files.write_files(folder, {SUMMARY_FILE: json_text(summary)})
     if files.has_exports(folder):
         export_report(study, summary, folder, own_study=True)
     else:
@@ -34,16 +33,16 @@ def write_study(folder: Path, crossing: str = CrossingRule.INTERPOLATED) -> dict
 
 
 def export_report(
-    study: Study, summary: Json, out: Path, lead: Sequence[Section] = (), own_study: bool = False
+    study: Study, summary: Summary, out: Path, lead: Sequence[Section] = (), own_study: bool = False
 ) -> None:
     """The reports, and their figures, tables and trace as files. `lead` opens the page."""
-    content = {SUMMARY_FILE: _as_json(summary), **_render(study, summary, True, lead)}
+    content = {SUMMARY_FILE: json_text(summary), **_render(study, summary, True, lead)}
     files.check_free(out, content, own_study)
     files.write_listed(out, content)
 
 
 def _render(
-    study: Study, summary: Json, exports: bool, lead: Sequence[Section] = ()
+    study: Study, summary: Summary, exports: bool, lead: Sequence[Section] = ()
 ) -> dict[str, str | bytes]:
     from rolloutbench.report import page, style  # deferred: matplotlib is slow to import
     from rolloutbench.report.sections import sections
@@ -54,11 +53,11 @@ def _render(
         parts = [*lead, *sections(study, summary)]
         for chart in (chart for part in parts for chart in part.charts):
             stem = f"{page.FIGURE_FOLDER}/{chart.name}"
-            style.stamp(chart.figure, summary["mode"])
+            style.stamp(chart.figure, summary.mode)
             content[f"{stem}.svg"] = svg = style.as_svg(chart.figure)
             svgs[chart.name] = style.unstamped(svg)
             if exports:
-                content[f"{stem}.pdf"] = style.as_pdf(chart.figure, summary["basis"])
+                content[f"{stem}.pdf"] = style.as_pdf(chart.figure, summary.basis)
     colours = {without_paths(arm.name): c for arm, c in style.arm_colours(study).items()}
     content["report.md"] = page.as_markdown(summary, parts)
     content[REPORT_FILE] = page.as_html(summary, parts, svgs, colours)
@@ -69,7 +68,3 @@ def _render(
         content |= {f"{TABLE_FOLDER}/{name}": text for name, text in tables.items()}
         content["trace.json"] = as_trace(study)
     return content
-
-
-def _as_json(summary: Json) -> str:
-    return json.dumps(summary, indent=2, allow_nan=False) + "\n"

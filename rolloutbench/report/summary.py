@@ -1,17 +1,16 @@
-"""A study as the JSON of summary.json."""
+"""Makes a study's summary, from which every report is written."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
 
-from rolloutbench.analysis.checklist import checklist, differences, guarantee
+from rolloutbench.analysis.checklist import Difference, checklist, differences, guarantee
 from rolloutbench.analysis.clocks import clock_warnings
-from rolloutbench.analysis.cost import count_reached
+from rolloutbench.analysis.cost import count_reached, default_currency
 from rolloutbench.analysis.decision import pace
 from rolloutbench.analysis.describe import describe_run
 from rolloutbench.analysis.exploration.arms import explore_arms
 from rolloutbench.analysis.gains import GainName
+from rolloutbench.analysis.headlines import headlines
 from rolloutbench.analysis.matched import mixed_devices
 from rolloutbench.analysis.replicates import (
     distinct_metrics,
@@ -21,91 +20,97 @@ from rolloutbench.analysis.replicates import (
     total_activations,
 )
 from rolloutbench.analysis.study import Arm, Study
-from rolloutbench.report import words
-from rolloutbench.report.conduct import conduct, conduct_warnings
-from rolloutbench.report.detail import detail, detail_warnings
+from rolloutbench.analysis.targets import target_costs
+from rolloutbench.report import conduct, detail, words
 from rolloutbench.report.exploration.arms import exploration_warnings
 from rolloutbench.report.findings import find_all
 from rolloutbench.report.findings.staleness import bounds
 from rolloutbench.report.logs import clock_rows
-from rolloutbench.report.sharing import shareable_command, shareable_setting, without_paths
+from rolloutbench.report.results import ArmSummary, Summary
+from rolloutbench.report.sharing import (
+    shareable_command,
+    shareable_difference,
+    shareable_setting,
+    without_paths,
+)
 from rolloutbench.report.verdict import mode_and_hardware, verdict
 
 MAX_DIFFERENCES = 8  # in a warning
 
 
-def summarize(study: Study) -> dict[str, Any]:
+def summarize(study: Study) -> Summary:
     info = study.info
     findings, in_words, answer = find_all(study)
     candidates = [(arm.runs, study.comparisons[arm.name].gains) for arm in study.arms[1:]]
-    details = detail(study)
-    exploration = explore_arms(study)
-    summary: dict[str, Any] = {
-        "protocol": info.protocol,
-        "title": info.title,
-        "question": info.question,
-        "command": shareable_command(info.command),
-        "workload": shareable_setting(info.workload),
-        "mode": study.mode.value,
-        "hardware": words.listing(
-            sorted({r.setup.hardware for r in study.runs if r.setup.hardware})
-        )
-        or None,
-        "basis": mode_and_hardware(study.mode, study.runs),
-        "timing_reliable": all(run.timing_reliable for run in study.runs),
-        "verdict": verdict(study, answer),
-        "warnings": list(dict.fromkeys([*detail_warnings(study, details), *_warnings(study)])),
-        "quality": study.quality,
-        "crossing": study.runs[0].crossing.value,
-        **conduct(study),
-        "arms": {arm.name: _arm(study, arm) for arm in study.arms},
-        "checklist": [asdict(item) for item in checklist(study.baseline.runs, candidates)],
-        **details,
-        "clocks": clock_rows(study),
-        "credits": sorted({run.setup.credit for run in study.runs if run.setup.credit}),
-        "exploration": exploration,
-        "findings": findings,
-        "findings_in_words": in_words,
-    }
-    summary["warnings"] += exploration_warnings(exploration)
+    baseline, subject = study.baseline, study.subject
+    arms = {arm.name: replicates(arm.runs) for arm in study.arms}
+    machines = sorted({run.setup.hardware for run in study.runs if run.setup.hardware})
+    seeds_needed, advice = conduct.next_step(study)
+    summary = Summary(
+        verdict=verdict(study, answer),
+        mode=study.mode,
+        hardware=words.listing(machines) or None,
+        warnings=[],
+        quality=study.quality,
+        crossing=study.runs[0].crossing,
+        currency=default_currency(study.runs),
+        timing=conduct.timing(study),
+        seeds_needed=seeds_needed,
+        advice=advice,
+        checklist=checklist(baseline.runs, candidates),
+        targets=target_costs(arms, study.quality, baseline.name),
+        sensitivity=list(detail.sensitivity(study, arms)),
+        headlines=[]
+        if subject is baseline
+        else headlines(baseline.runs, subject.runs, subject.name),
+        validity=list(detail.validity(arms, baseline.name)),
+        clocks=clock_rows(study),
+        exploration=explore_arms(study),
+        protocol=info.protocol,
+        title=info.title,
+        question=info.question,
+        command=shareable_command(info.command),
+        workload=shareable_setting(info.workload),
+        basis=mode_and_hardware(study.mode, study.runs),
+        timing_reliable=all(run.timing_reliable for run in study.runs),
+        tuning=info.tuning,
+        looks=conduct.looks(study),
+        arms={arm.name: _arm(study, arm) for arm in study.arms},
+        credits=sorted({run.setup.credit for run in study.runs if run.setup.credit}),
+        findings=findings,
+        findings_in_words=in_words,
+    )
+    warnings = dict.fromkeys([*detail.detail_warnings(study, summary), *_warnings(study)])
+    summary.warnings.extend([*warnings, *exploration_warnings(summary.exploration)])
     return without_paths(summary)
 
 
-def _arm(study: Study, arm: Arm) -> dict[str, Any]:
+def _arm(study: Study, arm: Arm) -> ArmSummary:
     comparison = study.comparisons.get(arm.name)
     gains = comparison.gains if comparison else {}
-    held = guarantee(arm.runs)
     reliable = all(run.timing_reliable for run in (*study.baseline.runs, *arm.runs))
-    own = checklist(study.baseline.runs, [(arm.runs, gains)] if comparison else [])
-    return {
-        "roles": list(arm.roles),
-        "methods": list(arm.methods),
-        "params": {
+    return ArmSummary(
+        roles=arm.roles,
+        methods=arm.methods,
+        params={
             method.name: {key: shareable_setting(value) for key, value in method.params.items()}
             for run in arm.runs[:1]
             for method in run.setup.methods or ()
         },
-        "pace": pace(gains[GainName.STEP]).value if gains and reliable else None,
-        "guarantee": held and held.value,
-        "activations": total_activations(arm.runs),
-        "inert": bool(inert_methods(arm.runs)),
-        "differences": _differences(study, arm),
-        "checklist": [asdict(item) for item in own],
-        "reached": list(count_reached(replicates(arm.runs), study.quality)),
-        "gains": {name.value: gain.as_json() for name, gain in gains.items()},
-        "runs": [describe_run(run, study.quality) for run in arm.runs],
-    }
+        pace=pace(gains[GainName.STEP]) if gains and reliable else None,
+        guarantee=guarantee(arm.runs),
+        activations=total_activations(arm.runs),
+        inert=bool(inert_methods(arm.runs)),
+        differences=_differences(study, arm),
+        checklist=checklist(study.baseline.runs, [(arm.runs, gains)] if comparison else []),
+        reached=count_reached(replicates(arm.runs), study.quality),
+        gains=gains,
+        runs=[describe_run(run, study.quality) for run in arm.runs],
+    )
 
 
-def _differences(study: Study, arm: Arm) -> list[words.Json]:
-    return [
-        {
-            "key": difference.key,
-            "baseline": list(map(shareable_setting, difference.baseline)),
-            "candidate": list(map(shareable_setting, difference.candidate)),
-        }
-        for difference in differences(study.baseline.runs, arm.runs)
-    ]
+def _differences(study: Study, arm: Arm) -> list[Difference]:
+    return list(map(shareable_difference, differences(study.baseline.runs, arm.runs)))
 
 
 def _warnings(study: Study) -> Iterator[str]:
@@ -118,7 +123,7 @@ def _warnings(study: Study) -> Iterator[str]:
     if len(metrics := distinct_metrics(study.runs)) > 1:
         yield f"The runs measure quality as {words.listing(metrics)}, so curves do not compare."
     bound = bounds(study)
-    yield from conduct_warnings(study)
+    yield from conduct.conduct_warnings(study)
     # What a sweep, a control or tuning changes is the point of the arm, and no oversight.
     tuned = {key for arm in study.info.arms for key in arm.tuned}
     swept = {
@@ -134,7 +139,7 @@ def _warnings(study: Study) -> Iterator[str]:
             yield f"The arm {arm.name} has {len(arm.runs)} of {len(study.info.seeds)} runs."
         left_out = arm.name not in (study.info.tuning or {}) and not arm.roles
         meant = swept.get(arm.name, set()) | (set() if left_out else tuned)
-        if unlike := [each for each in _differences(study, arm) if each["key"] not in meant]:
+        if unlike := [each for each in _differences(study, arm) if each.key not in meant]:
             listed = "; ".join(map(words.difference, unlike[:MAX_DIFFERENCES]))
             if len(unlike) > MAX_DIFFERENCES:
                 listed += f"; and {len(unlike) - MAX_DIFFERENCES} more, which the report lists"

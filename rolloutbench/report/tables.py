@@ -4,21 +4,25 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, median
 
+from rolloutbench.analysis.checklist import Item
+from rolloutbench.analysis.describe import GENERATED, CostToQuality, RunSummary, Spend
+from rolloutbench.analysis.gains import GainName
+from rolloutbench.analysis.phases import IDLE
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
-from rolloutbench.report.words import Json
+from rolloutbench.report.results import ArmSummary, Summary
 from rolloutbench.types import Fate, Phase
 
 STEP_GAINS = {
-    "step": "wall time",
-    "rollout": "rollout",
-    "device_seconds": "device-s",
-    "money": "money",
+    GainName.STEP: "wall time",
+    GainName.ROLLOUT: "rollout",
+    GainName.DEVICE_SECONDS: "device-s",
+    GainName.MONEY: "money",
 }
 QUALITY_GAINS = {
-    "to_quality": "to quality",
-    "algorithmic": "algorithmic lever",
-    "system": "system lever",
+    GainName.TO_QUALITY: "to quality",
+    GainName.ALGORITHMIC: "algorithmic lever",
+    GainName.SYSTEM: "system lever",
 }
 CURRENCIES = {
     "step": "step",
@@ -35,12 +39,12 @@ COST_NOTES = {
 PHASE_NOTE = "Phases are shares of the step's wall time. Idle is a share of the device time."
 
 
-def arm_label(name: str, arm: Json) -> str:
-    return f"{name}\n(inert)" if arm["inert"] else name
+def arm_label(name: str, arm: ArmSummary) -> str:
+    return f"{name}\n(inert)" if arm.inert else name
 
 
-def finished_runs(arm: Json) -> list[Json]:
-    return [run for run in arm["runs"] if run["finished"]]
+def finished_runs(arm: ArmSummary) -> list[RunSummary]:
+    return [run for run in arm.runs if run.finished]
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -59,22 +63,19 @@ def over(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 
 
-def phase_cells(runs: Sequence[Json]) -> list[str]:
+def phase_cells(runs: Sequence[RunSummary]) -> list[str]:
     """Seconds per step, each phase's share of them, and the idle share of the devices."""
-    step_s = mean(over(run["train_seconds"], run["steps"]) for run in runs)
+    step_s = mean(over(run.train_seconds, run.steps) for run in runs)
     cells = [words.number(step_s)]
     for phase in Phase:
-        seconds = mean(over(run["phases"][phase], run["steps"]) for run in runs)
-        waits = phase is Phase.ROLLOUT and any(run["overlapped"] for run in runs)
+        seconds = mean(over(run.phases[phase], run.steps) for run in runs)
+        waits = phase is Phase.ROLLOUT and any(run.overlapped for run in runs)
         cells.append(words.percent(over(seconds, step_s)) + ("\n(a wait)" if waits else ""))
-    idle = mean(
-        over(over(run["device_phases"]["idle"], run["devices"]), run["train_seconds"])
-        for run in runs
-    )
+    idle = mean(over(over(run.device_phases[IDLE], run.devices), run.train_seconds) for run in runs)
     return [*cells, words.percent(idle)]
 
 
-def phase_table(summary: Json) -> Table:
+def phase_table(summary: Summary) -> Table:
     return Table(
         "Phase split",
         ["arm", "s/step", *Phase, "idle"],
@@ -83,23 +84,23 @@ def phase_table(summary: Json) -> Table:
     )
 
 
-def gain_tables(summary: Json) -> list[Table]:
-    arms = {name: arm for name, arm in summary["arms"].items() if arm["gains"]}
+def gain_tables(summary: Summary) -> list[Table]:
+    arms = {name: arm for name, arm in summary.arms.items() if arm.gains}
     groups = [("Gains per step", STEP_GAINS)]
-    if summary["quality"] is not None:
-        groups.append((f"Gains to quality {summary['quality']:g}", QUALITY_GAINS))
+    if summary.quality is not None:
+        groups.append((f"Gains to quality {summary.quality:g}", QUALITY_GAINS))
     tables = []
     for title, labels in groups if arms else []:
         shown = [
             key
             for key in labels
-            if key != "money" or any(arm["gains"][key]["ratio"] for arm in arms.values())
+            if key != "money" or any(arm.gains[key].ratio for arm in arms.values())
         ]
         rows = [
             [
                 arm_label(name, arm),
-                str(arm["gains"][shown[0]]["n"]),
-                *(words.gain_cell(arm["gains"][key]) for key in shown),
+                str(arm.gains[shown[0]].n),
+                *(words.gain_cell(arm.gains[key]) for key in shown),
             ]
             for name, arm in arms.items()
         ]
@@ -108,7 +109,7 @@ def gain_tables(summary: Json) -> list[Table]:
             if labels is STEP_GAINS
             else "To quality = algorithmic (tokens needed) x system (cost of a token)."
         )
-        known = any(arm["gains"][key]["ratio"] for arm in arms.values() for key in shown)
+        known = any(arm.gains[key].ratio for arm in arms.values() for key in shown)
         if known or title == groups[-1][0]:
             tables.append(
                 Table(title, ["arm", "runs", *(labels[key] for key in shown)], rows, note)
@@ -116,22 +117,20 @@ def gain_tables(summary: Json) -> list[Table]:
     return tables
 
 
-def pace_lines(summary: Json) -> list[str]:
+def pace_lines(summary: Summary) -> list[str]:
     """A word for each arm's step, against the baseline's."""
     return [
-        f"{name}: {arm['pace']} per step, {words.ratio(gain['ratio'])} "
-        f"({words.bounds(gain) or 'no interval'}){', and inert' * arm['inert']}"
-        for name, arm in summary["arms"].items()
-        if arm["pace"] and (gain := arm["gains"]["step"])["ratio"]
+        f"{name}: {arm.pace} per step, {words.ratio(gain.ratio)} "
+        f"({words.bounds(gain) or 'no interval'}){', and inert' * arm.inert}"
+        for name, arm in summary.arms.items()
+        if arm.pace and (gain := arm.gains[GainName.STEP]).ratio
     ]
 
 
-def cost_table(summary: Json) -> Table:
-    priced = any(
-        run["cost_to_quality"]["money"] for arm in summary["arms"].values() for run in arm["runs"]
-    )
+def cost_table(summary: Summary) -> Table:
+    priced = any(run.cost_to_quality.money for arm in summary.arms.values() for run in arm.runs)
     keys = [key for key in CURRENCIES if priced or key != "money"]
-    if summary["quality"] is None:
+    if summary.quality is None:
         return Table(
             "Quality",
             ["arm", "first", "best", "final"],
@@ -139,63 +138,65 @@ def cost_table(summary: Json) -> Table:
             "Means over runs. There is no target: give --quality, or set train.target_quality.",
         )
 
-    def cells(runs: Sequence[Json]) -> list[str]:
-        costs = [run["cost_to_quality"] for run in runs]
+    def cells(runs: Sequence[RunSummary]) -> list[str]:
+        costs = [run.cost_to_quality for run in runs]
         known = [met for cost in costs if (met := _met(cost, crossing)) is not None]
         reached = f"{sum(known)} of {len(known)}" if known else words.UNKNOWN
         medians = (median_cost_cell(costs, key, crossing) for key in keys)
         return [_quality(runs, "final"), reached, *medians]
 
-    crossing = summary["crossing"]
+    crossing = summary.crossing
     return Table(
-        f"Cost to quality {summary['quality']:g}",
+        f"Cost to quality {summary.quality:g}",
         ["arm", "quality", "reached", *(CURRENCIES[key] for key in keys)],
         _rows(summary, cells),
         f"Mean final quality, and median costs with misses as infinite. {COST_NOTES[crossing]}",
     )
 
 
-def median_cost_cell(costs: Sequence[Json], key: str, crossing: str = "interpolated") -> str:
-    def middle(pick: Callable[[Json], Json | None]) -> float | None:
+def median_cost_cell(
+    costs: Sequence[CostToQuality], key: str, crossing: str = "interpolated"
+) -> str:
+    def middle(pick: Callable[[CostToQuality], Spend | None]) -> float | None:
         values = [
-            math.inf if _met(cost, crossing) is False else (pick(cost) or {}).get(key)
+            math.inf if _met(cost, crossing) is False else getattr(pick(cost), key, None)
             for cost in costs
         ]
         return median(known) if (known := _all_known(values)) else None
 
-    at, before = middle(lambda cost: cost), middle(lambda cost: cost["before"])
+    at, before = middle(lambda cost: cost), middle(lambda cost: cost.before)
     if at is None or math.isinf(at):
         return words.UNKNOWN if at is None else "missed"
     if before is None:
         return words.number(at)
     if crossing == "first":
         return f"{words.number(at)}\n({words.number(before)})"
-    value = middle(lambda cost: cost["interpolated"])
+    value = middle(lambda cost: cost.interpolated)
     if value is not None and value > at:  # the first crossing did not last, and a later one did
         return words.number(value)
     return f"{words.number(value)}\n({words.number(before)}-{words.number(at)})"
 
 
-def _met(cost: Json, crossing: str) -> bool | None:
-    return cost["reached" if crossing == "first" else "lasting"]
+def _met(cost: CostToQuality, crossing: str) -> bool | None:
+    return cost.reached if crossing == "first" else cost.lasting
 
 
-def checklist_table(summary: Json) -> Table:
-    rows = [[i["item"], "yes" if i["ok"] else "NO", i["value"]] for i in summary["checklist"]]
+def checklist_table(items: Sequence[Item]) -> Table:
+    rows = [[i.item, "yes" if i.ok else "NO", i.value] for i in items]
     return Table("Checklist", ["item", "complete", "from the record"], rows, prose=True)
 
 
-def arm_checklist_table(summary: Json) -> Table:
+def arm_checklist_table(summary: Summary) -> Table:
     """The study's checklist cannot say which arm lacks an item. Two arms need no such table."""
-    arms = {name: arm for name, arm in summary["arms"].items() if arm["gains"]}
+    arms = {name: arm for name, arm in summary.arms.items() if arm.gains}
     stated = {
-        name: [(i["item"], part) for i in arm["checklist"] for part in i["value"].split("; ")]
+        name: [(i.item, part) for i in arm.checklist for part in i.value.split("; ")]
         for name, arm in arms.items()
     }
     rows = [
         [
             arm_label(name, arm),
-            f"{sum(item['ok'] for item in arm['checklist'])} of {len(arm['checklist'])}",
+            f"{sum(item.ok for item in arm.checklist)} of {len(arm.checklist)}",
             "\n".join(
                 f"{item}: {part}"
                 for item, part in stated[name]
@@ -214,22 +215,22 @@ def arm_checklist_table(summary: Json) -> Table:
     )
 
 
-def arms_table(summary: Json) -> Table:
+def arms_table(summary: Summary) -> Table:
     rows = [
         [
             arm_label(name, arm),
-            arm["guarantee"] or words.UNKNOWN,
-            "\n".join(f"{method}: {n:,}" for method, n in arm["activations"].items())
-            or ("no method" if arm["guarantee"] else words.UNKNOWN),
+            arm.guarantee or words.UNKNOWN,
+            "\n".join(f"{method}: {n:,}" for method, n in arm.activations.items())
+            or ("no method" if arm.guarantee else words.UNKNOWN),
             "\n".join(
                 f"{method}: {', '.join(f'{k} = {v}' for k, v in params.items() if v is not None)}"
-                for method, params in arm["params"].items()
+                for method, params in arm.params.items()
                 if any(value is not None for value in params.values())
             ),
-            "; ".join(map(words.difference, arm["differences"]))
-            or ("none" if arm["guarantee"] else "none recorded"),
+            "; ".join(map(words.difference, arm.differences))
+            or ("none" if arm.guarantee else "none recorded"),
         ]
-        for name, arm in summary["arms"].items()
+        for name, arm in summary.arms.items()
     ]
     columns = [
         "arm",
@@ -241,13 +242,13 @@ def arms_table(summary: Json) -> Table:
     return Table("Arms", columns, rows, prose=True)
 
 
-def fate_cells(runs: Sequence[Json]) -> list[str]:
-    generated = mean(run["tokens"]["generated"] for run in runs)
-    shares = (over(mean(run["tokens"][fate] for run in runs), generated) for fate in Fate)
+def fate_cells(runs: Sequence[RunSummary]) -> list[str]:
+    generated = mean(run.tokens[GENERATED] for run in runs)
+    shares = (over(mean(run.tokens[fate] for run in runs), generated) for fate in Fate)
     return [words.number(generated), *map(words.percent, shares)]
 
 
-def fate_table(summary: Json) -> Table:
+def fate_table(summary: Summary) -> Table:
     return Table(
         "Token fates",
         ["arm", "generated", *Fate],
@@ -256,7 +257,7 @@ def fate_table(summary: Json) -> Table:
     )
 
 
-def length_table(summary: Json) -> Table:
+def length_table(summary: Summary) -> Table:
     columns: dict[str, tuple[str, Callable[[float | None], str]]] = {
         "median": ("median", words.number),
         "mean": ("mean", words.number),
@@ -266,9 +267,9 @@ def length_table(summary: Json) -> Table:
         "aborted_share": ("aborted", words.percent),
     }
 
-    def cells(runs: Sequence[Json]) -> list[str]:
+    def cells(runs: Sequence[RunSummary]) -> list[str]:
         return [
-            write(mean((run["lengths"] or {}).get(key) for run in runs))
+            write(mean(getattr(run.lengths, key, None) for run in runs))
             for key, (_, write) in columns.items()
         ]
 
@@ -280,10 +281,10 @@ def length_table(summary: Json) -> Table:
     )
 
 
-def _rows(summary: Json, cells: Callable[[Sequence[Json]], list[str]]) -> list[list[str]]:
-    arms = summary["arms"].items()
+def _rows(summary: Summary, cells: Callable[[Sequence[RunSummary]], list[str]]) -> list[list[str]]:
+    arms = summary.arms.items()
     return [[arm_label(name, arm), *cells(finished_runs(arm))] for name, arm in arms]
 
 
-def _quality(runs: Sequence[Json], key: str) -> str:
-    return words.fixed(mean(run["quality"][key] for run in runs))
+def _quality(runs: Sequence[RunSummary], key: str) -> str:
+    return words.fixed(mean(getattr(run.quality, key) for run in runs))

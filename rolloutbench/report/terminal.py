@@ -7,43 +7,45 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from rolloutbench.analysis.describe import RunSummary
+from rolloutbench.analysis.targets import TargetCost
 from rolloutbench.report import detail_tables, logs, tables, words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.comparison import composition_section
 from rolloutbench.report.conduct import conduct_words, tuning_table
 from rolloutbench.report.exploration.arms import exploration_tables
-from rolloutbench.report.findings import FINDINGS, in_summary
-from rolloutbench.report.words import Json
+from rolloutbench.report.findings import in_summary
+from rolloutbench.report.results import ComposeResult, ShowResult, Summary
 from rolloutbench.types import Fate, Phase
 
 
-def print_study(summary: Json) -> None:
+def print_study(summary: Summary) -> None:
     """The closing tables, with the verdict last, where it stays on the screen."""
     console = _print_head(summary)
-    if summary["quality"] is None:
-        print_table(console, detail_tables.target_table(summary["targets"], summary["currency"]))
-    for key, found, text in in_summary(summary):
-        for table in FINDINGS[key].tables(found):
+    if summary.quality is None:
+        print_table(console, detail_tables.target_table(summary.targets, summary.currency))
+    for finding, found, text in in_summary(summary):
+        for table in finding.tables(found):
             print_table(console, table)
         _say(console, text + "\n")
     print_table(console, tuning_table(summary))
     print_verdict(summary, tables.pace_lines(summary))
 
 
-def print_comparison(summary: Json) -> None:
+def print_comparison(summary: Summary) -> None:
     console = _print_head(summary)
     for table in (
         logs.clock_table(summary),
-        detail_tables.target_table(summary["targets"], summary["currency"]),
+        detail_tables.target_table(summary.targets, summary.currency),
         detail_tables.headline_table(summary),
-        *exploration_tables(summary["exploration"])[:1],
-        tables.checklist_table(summary),
+        *exploration_tables(summary.exploration)[:1],
+        tables.checklist_table(summary.checklist),
     ):
         print_table(console, table)
     print_verdict(summary)
 
 
-def print_composition(found: Json, summary: Json) -> None:
+def print_composition(found: ComposeResult, summary: Summary) -> None:
     console = Console()
     gains = [*tables.gain_tables(summary), logs.clock_table(summary)]
     for table in (*gains, *composition_section(found).tables):
@@ -51,38 +53,43 @@ def print_composition(found: Json, summary: Json) -> None:
     print_verdict(summary)
 
 
-def print_verdict(summary: Json, lines: Sequence[str] = ()) -> None:
+def print_verdict(summary: Summary, lines: Sequence[str] = ()) -> None:
     console = Console()
-    _warn(console, summary["warnings"])
+    _warn(console, summary.warnings)
     for line in filter(None, [conduct_words(summary), *lines]):
         _say(console, line)
-    _say(console, f"Verdict: {summary['verdict']}", "bold")
+    _say(console, f"Verdict: {summary.verdict}", "bold")
 
 
-def _print_head(summary: Json) -> Console:
+def _print_head(summary: Summary) -> Console:
     console = Console()
-    _say(console, f"\n{summary['title']} ({summary['protocol']}), {summary['basis']}\n", "bold")
+    _say(console, f"\n{summary.title} ({summary.protocol}), {summary.basis}\n", "bold")
     head = [tables.phase_table(summary), *tables.gain_tables(summary), tables.cost_table(summary)]
     for table in head:
         print_table(console, table)
     return console
 
 
-def print_runs(shown: Json) -> None:
-    console, runs, targets = Console(), shown["runs"], shown["targets"]
-    currency = "device_seconds" if all(run["devices"] for run in runs) else "seconds"
-    rows = [{**row, "arm": row["run"], "gain": None} for row in targets]
+def print_runs(shown: ShowResult) -> None:
+    console, runs, targets = Console(), shown.runs, shown.targets
+    currency = "device_seconds" if all(run.devices for run in runs) else "seconds"
+    rows = [
+        TargetCost(
+            r.target, r.run, r.reached, r.runs, r.seconds, r.device_seconds, r.tokens, r.money, None
+        )
+        for r in targets
+    ]
     ranged = detail_tables.target_table(rows, currency, "run")
     for table in (_overview(runs), _phases(runs), _fates(runs), _costs(runs), ranged):
         print_table(console, table)
     print_table(console, logs.timer_table(logs.by_run(runs)))
     if source := logs.source_words(logs.by_run(runs)):
         _say(console, source + "\n")
-    print_table(console, tables.checklist_table(shown))
+    print_table(console, tables.checklist_table(shown.checklist))
     sources: dict[str, list[str]] = {}
     for run in runs:
-        for warning in run["warnings"]:
-            sources.setdefault(warning, []).append(run["name"])
+        for warning in run.warnings:
+            sources.setdefault(warning, []).append(run.name)
     for warning, names in sources.items():
         which = "Every run" if len(names) == len(runs) > 1 else ", ".join(names)
         _warn(console, [f"{which}: {warning}"])
@@ -110,19 +117,18 @@ def print_table(console: Console, table: Table) -> None:
     _say(console, table.note + "\n", "dim")
 
 
-def _overview(runs: Sequence[Json]) -> Table:
-    keys = ("steps", "devices", "train_seconds", "wall_seconds")
-    machines = sorted({run["hardware"] or "unknown hardware" for run in runs})
-    metrics = sorted({f'"{metric}"' for run in runs if (metric := run["quality"]["metric"])})
+def _overview(runs: Sequence[RunSummary]) -> Table:
+    machines = sorted({run.hardware or "unknown hardware" for run in runs})
+    metrics = sorted({f'"{metric}"' for run in runs if (metric := run.quality.metric)})
     return Table(
         "Runs",
         ["run", "mode", "steps", "devices", "train s", "wall s", "quality"],
         [
             [
-                run["name"],
-                run["mode"],
-                *(words.number(run[key]) for key in keys),
-                words.fixed(run["quality"]["final"]),
+                run.name,
+                run.mode,
+                *map(words.number, (run.steps, run.devices, run.train_seconds, run.wall_seconds)),
+                words.fixed(run.quality.final),
             ]
             for run in runs
         ],
@@ -131,34 +137,34 @@ def _overview(runs: Sequence[Json]) -> Table:
     )
 
 
-def _phases(runs: Sequence[Json]) -> Table:
-    rows = [[run["name"], *tables.phase_cells([run])] for run in runs]
+def _phases(runs: Sequence[RunSummary]) -> Table:
+    rows = [[run.name, *tables.phase_cells([run])] for run in runs]
     return Table("Phase split", ["run", "s/step", *Phase, "idle"], rows, tables.PHASE_NOTE)
 
 
-def _fates(runs: Sequence[Json]) -> Table:
-    met = [f is Fate.TRAINED or any(run["tokens"][f] != 0 for run in runs) for f in Fate]
+def _fates(runs: Sequence[RunSummary]) -> Table:
+    met = [f is Fate.TRAINED or any(run.tokens[f] != 0 for run in runs) for f in Fate]
 
     def shown(cells: Sequence[str]) -> list[str]:
         return [cell for cell, keep in zip(cells, [True, True, *met], strict=True) if keep]
 
-    rows = [shown([run["name"], *tables.fate_cells([run])]) for run in runs]
+    rows = [shown([run.name, *tables.fate_cells([run])]) for run in runs]
     note = "" if all(met) else "Other fates are empty."
     return Table("Token fates", shown(["run", "generated", *Fate]), rows, note)
 
 
-def _costs(runs: Sequence[Json]) -> Table:
-    costs = [(run["name"], run["cost_to_quality"]) for run in runs]
-    keys = [k for k in tables.CURRENCIES if k != "money" or any(c["money"] for _, c in costs)]
+def _costs(runs: Sequence[RunSummary]) -> Table:
+    costs = [(run.name, run.cost_to_quality) for run in runs]
+    keys = [k for k in tables.CURRENCIES if k != "money" or any(c.money for _, c in costs)]
     return Table(
         "Cost to quality",
         ["run", "target", *(tables.CURRENCIES[key] for key in keys)],
         [
-            [name, f"{cost['target']:g}", *(tables.median_cost_cell([cost], key) for key in keys)]
+            [name, f"{cost.target:g}", *(tables.median_cost_cell([cost], key) for key in keys)]
             for name, cost in costs
-            if cost["target"] is not None
+            if cost.target is not None
         ],
-        tables.COST_NOTES["interpolated"],
+        tables.COST_NOTES.interpolated,
     )
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rolloutbench.analysis.phases import merge_spans, span_columns
-from rolloutbench.analysis.run import Run
 from rolloutbench.analysis.study import Study
 from rolloutbench.record.reader import read_table
+from rolloutbench.record.run import Run
 from rolloutbench.record.schema import HOST
+from rolloutbench.record.spans import merge_spans, span_columns
 from rolloutbench.report.sharing import without_paths
-from rolloutbench.report.words import Json
 
 Slice = tuple[float, float, str]  # start, end and name
 
@@ -24,7 +23,7 @@ def as_trace(study: Study) -> str:
     return f'{{"displayTimeUnit":"ms","traceEvents":[\n{lines}\n]}}\n'
 
 
-def _events(pid: int, arm: str, run: Run) -> Iterator[Json]:
+def _events(pid: int, arm: str, run: Run) -> Iterator[dict[str, object]]:
     title = run.name if run.name.startswith(arm) else f"{arm}: {run.name}"
     name = without_paths(f"{title} ({run.mode})")
     yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}

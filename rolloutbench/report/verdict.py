@@ -11,15 +11,15 @@ from rolloutbench.analysis.cost import (
     on_one_rule,
     relapse,
 )
-from rolloutbench.analysis.gains import Comparison, GainName
+from rolloutbench.analysis.gains import ArmGains, GainName
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain, estimate_gain
 from rolloutbench.analysis.looks import confidence_for, outgrown
 from rolloutbench.analysis.matched import priced_apart
 from rolloutbench.analysis.phases import rollout_share
 from rolloutbench.analysis.replicates import inert_methods, replicates, was_tuned
-from rolloutbench.analysis.run import Run
 from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.analysis.study import Arm, Study
+from rolloutbench.record.run import Run
 from rolloutbench.report import words
 from rolloutbench.types import Mode
 
@@ -137,7 +137,7 @@ def mode_and_hardware(mode: Mode, runs: Sequence[Run]) -> str:
 
 
 def _clause(gain: Gain, cost: str, reliable: bool) -> str:
-    interval = words.bounds(gain.as_json())
+    interval = words.bounds(gain)
     if gain.ratio is None and interval is None:
         return f"has no known gain {cost}"
     spread = f"{CONFIDENCE:.0%} interval {interval}" if interval else "no interval"
@@ -160,7 +160,7 @@ def _money_to_quality(study: Study, arm: Arm) -> Gain:
     return estimate_gain([over], [under], confidence_for(study.runs, CONFIDENCE))
 
 
-def _to_quality(comparison: Comparison, gain: Gain, reliable: bool, early: bool) -> str:
+def _to_quality(comparison: ArmGains, gain: Gain, reliable: bool, early: bool) -> str:
     target = f"quality {comparison.quality:g}"
     if early:
         return f"has no ratio to {target}, which is met before training"

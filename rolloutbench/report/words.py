@@ -1,10 +1,10 @@
 """How numbers and names are written, alike in the terminal and in the reports."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-Json = Mapping[str, Any]
+from rolloutbench.analysis.checklist import Difference
+from rolloutbench.analysis.intervals import Gain
 
 UNKNOWN = "n/a"
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -29,16 +29,16 @@ def ratio(value: float | None) -> str:
     return UNKNOWN if value is None else f"{_factor(value)}{TIMES}"
 
 
-def bounds(gain: Json) -> str | None:
-    low, high = gain["low"], gain["high"]
+def bounds(gain: Gain) -> str | None:
+    low, high = gain.low, gain.high
     if low is None:
         return None if high is None else f"at most {_factor(high)}"
     return f"at least {_factor(low)}" if high is None else f"{_factor(low)} to {_factor(high)}"
 
 
-def gain_cell(gain: Json) -> str:
+def gain_cell(gain: Gain) -> str:
     interval = bounds(gain)
-    return ratio(gain["ratio"]) + (f"\n({interval.replace(' to ', '-')})" if interval else "")
+    return ratio(gain.ratio) + (f"\n({interval.replace(' to ', '-')})" if interval else "")
 
 
 def count(n: int, noun: str) -> str:
@@ -49,12 +49,12 @@ def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def difference(found: Json) -> str:
+def difference(found: Difference) -> str:
     ours, theirs = (
-        " or ".join("unknown" if value is None else str(value) for value in found[side])
-        for side in ("baseline", "candidate")
+        " or ".join("unknown" if value is None else str(value) for value in side)
+        for side in (found.baseline, found.candidate)
     )
-    return f"{found['key']} is {theirs}, not {ours}"
+    return f"{found.key} is {theirs}, not {ours}"
 
 
 def tuning(tuned: bool | None) -> str:

@@ -12,13 +12,19 @@ import numpy as np
 from scipy.optimize import nnls
 
 from rolloutbench import ports
-from rolloutbench.cluster.profile import FORMAT_VERSION, GENERATION, DeviceCosts, Lengths, Profile
 from rolloutbench.config import Workload
 from rolloutbench.learn.batching import shards
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.coordinator import Coordinator
 from rolloutbench.methods import registry
-from rolloutbench.run.arm import Arm
 from rolloutbench.tasks import Task
+from rolloutbench.virtual.profile import (
+    FORMAT_VERSION,
+    GENERATION,
+    DeviceCosts,
+    LengthStats,
+    Profile,
+)
 
 FIRST_SEED = 1_000_000  # far from the seeds of any study
 SECONDS = 4.0  # of each run, roughly
@@ -40,7 +46,7 @@ _RUNS = [
 class _Tap:
     """A cluster that notes what passes through it."""
 
-    rig: ports.Rig
+    cluster: ports.ManagedCluster
     devices: tuple[str, ...]
     generation: list[tuple[list[float], float]] = field(default_factory=list)
     shards: list[tuple[list[float], float]] = field(default_factory=list)
@@ -49,7 +55,7 @@ class _Tap:
     _tokens: list[int | None] = field(default_factory=list)
 
     def now(self) -> float:
-        return self.rig.now()
+        return self.cluster.now()
 
     def send(self, command: ports.Command) -> None:
         if isinstance(command, ports.Update):
@@ -61,10 +67,10 @@ class _Tap:
             self.critical.append([max(each) for each in sizes])
             # As the spans will come: one for each learner, then the optimizer's.
             self._tokens = [tokens for each in sizes for tokens in (*each, None)]
-        self.rig.send(command)
+        self.cluster.send(command)
 
     def events(self) -> Iterator[ports.Event]:
-        for event in self.rig.events():
+        for event in self.cluster.events():
             if isinstance(event, ports.Generated) and event.work.passes:
                 counts = [float(count(event.work)) for count in GENERATION.values()]
                 self.generation.append((counts, _seconds(event.span)))
@@ -76,17 +82,17 @@ class _Tap:
             yield event
 
 
-def calibrate(rig: ports.Rig, workload: Workload, task: Task) -> Profile:
-    """`rig` is a warm cluster under the wall clock."""
-    tap = _Tap(rig, rig.devices)
+def calibrate(cluster: ports.ManagedCluster, workload: Workload, task: Task) -> Profile:
+    """The cluster must be warm, and under the wall clock."""
+    tap = _Tap(cluster, cluster.devices)
     steps: list[dict[str, Any]] = []
     lengths: list[int] = []
     count = MIN_STEPS
     for index, (method, share) in enumerate([_RUNS[0], *_RUNS]):
-        batch = max(len(rig.devices), round(workload.rollout.prompts_per_step * share))
+        batch = max(len(cluster.devices), round(workload.rollout.prompts_per_step * share))
         variant = workload.changed(rollout={"prompts_per_step": batch}, train={"steps": count})
-        arm = Arm("calibration", variant, tuple(registry.parse(method) if method else ()))
-        rig.reset(variant, arm.check(rig.devices).engine)
+        arm = ArmConfig("calibration", variant, tuple(registry.parse(method) if method else ()))
+        cluster.reset(variant, arm.on(cluster.devices).plan.engine)
         recurring = task.train[: batch * max(1, count // 4)]
         prompts = recurring if method == "history-draft" else task.train
         for tables in Coordinator(tap, variant, prompts, arm.stack(), FIRST_SEED + index).steps():
@@ -114,11 +120,11 @@ def calibrate(rig: ports.Rig, workload: Workload, task: Task) -> Profile:
     mean = fmean(lengths)
     return Profile(
         format_version=FORMAT_VERSION,
-        description=f"Calibrated on {len(rig.devices)} workers, on {rig.hardware}.",
+        description=f"Calibrated on {len(cluster.devices)} workers, on {cluster.hardware}.",
         model=workload.model,
         reward_s=_rounded(reward_s),
-        lengths=Lengths(mean=_rounded(mean), variation=_rounded(pstdev(lengths) / mean)),
-        device={rig.devices[0]: DeviceCosts(**{k: _rounded(v) for k, v in costs.items()})},
+        lengths=LengthStats(mean=_rounded(mean), variation=_rounded(pstdev(lengths) / mean)),
+        device={cluster.devices[0]: DeviceCosts(**{k: _rounded(v) for k, v in costs.items()})},
     )
 
 

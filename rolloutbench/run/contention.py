@@ -5,7 +5,7 @@ from time import perf_counter
 
 import psutil
 
-from rolloutbench.cluster import hardware
+from rolloutbench.workers import hardware
 
 TOLERATED = 0.2  # of the cores' time
 _SHORTEST_S = 2.0  # the system counts in hundredths of a second, too coarse for a shorter run

@@ -11,13 +11,13 @@ from typing import Any
 
 from rolloutbench import seeds
 from rolloutbench.groups import Group, Rollout, Spec
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.coordinator import first_view
 from rolloutbench.methods.base import GroupScored
 from rolloutbench.methods.stack import Stack
-from rolloutbench.ports import Chunk, Request, Rig, Sample
+from rolloutbench.ports import Chunk, ManagedCluster, Request, Sample
 from rolloutbench.record.reader import read_table
 from rolloutbench.run import sampler
-from rolloutbench.run.arm import Arm
 from rolloutbench.types import Draft, Fate, Prompt
 
 
@@ -34,16 +34,25 @@ class _Subject:
 
 
 class DriftProbe:
-    def __init__(self, rig: Rig, arm: Arm, prompts: Sequence[Prompt], seed: int, run: Path) -> None:
-        self._rig, self._arm, self._seed = rig, arm, seed
+    def __init__(
+        self,
+        cluster: ManagedCluster,
+        arm: ArmConfig,
+        prompts: Sequence[Prompt],
+        seed: int,
+        run: Path,
+    ) -> None:
+        self._cluster, self._arm, self._seed = cluster, arm, seed
         self._subjects = _subjects(run, prompts, arm.workload.rollout.prompts_per_step, seed)
 
     def rows(self, steps: int, snapshot: Callable[[int], Path | None]) -> Iterator[dict[str, Any]]:
         frozen: list[Draft | None] = []
         undrafted: list[Draft | None] = [None] * len(self._subjects)
         for drift in filter(is_probed, range(steps + 1) if self._subjects else ()):
-            self._rig.restore(snapshot(drift))
-            if self._rig.drafter:  # it reads no draft, so a control would equal it by construction
+            self._cluster.restore(snapshot(drift))
+            if (
+                self._cluster.drafter
+            ):  # it reads no draft, so a control would equal it by construction
                 trials = [(False, undrafted)]
             else:
                 fresh = self._drafts(drift)
@@ -51,10 +60,10 @@ class DriftProbe:
                 trials = [(False, frozen), (True, fresh)]
             kl = None
             for refreshed, drafts in trials:
-                self._rig.restore_drafter(snapshot(drift if refreshed else 0))
+                self._cluster.restore_drafter(snapshot(drift if refreshed else 0))
                 groups = self._generate("verify", drift, drafts)
                 if kl is None:
-                    kl = self._rig.divergence(snapshot(drift), self._samples(groups))
+                    kl = self._cluster.divergence(snapshot(drift), self._samples(groups))
                 for row in self._by_pool(groups):
                     yield {"frozen_at": 0, "drift": drift, "refreshed": refreshed, "kl": kl, **row}
 
@@ -74,18 +83,18 @@ class DriftProbe:
             ]
             for index, (subject, draft) in enumerate(zip(self._subjects, drafts, strict=True))
         ]
-        chunks = sampler.generate(self._rig, groups)
+        chunks = sampler.generate(self._cluster, groups)
         return [[chunks[request.id] for request in group] for group in groups]
 
     def _drafts(self, drift: int) -> list[Draft | None]:
         """What the arm's drafter proposes, had it seen one group of each prompt at this version."""
         recipe = self._arm.drafter
         assert recipe is not None
-        view = first_view(self._arm.workload, self._rig.devices, self._seed)
+        view = first_view(self._arm.workload, self._cluster.devices, self._seed)
         seen = self._generate("history", drift, [None] * len(self._subjects))
         drafts = []
         for subject, chunks in zip(self._subjects, seen, strict=True):
-            rewards = sampler.score(self._rig, [(subject.prompt, c.tokens) for c in chunks])
+            rewards = sampler.score(self._cluster, [(subject.prompt, c.tokens) for c in chunks])
             rollouts = [
                 Rollout(i, c.tokens, c.logprobs, c.versions, c.finish, rewards[i])
                 for i, c in enumerate(chunks)

@@ -8,13 +8,13 @@ import numpy as np
 
 from rolloutbench import seeds
 from rolloutbench.config import Workload
-from rolloutbench.ports import Request, Rig
+from rolloutbench.ports import ManagedCluster, Request
 from rolloutbench.run import sampler
 from rolloutbench.types import Prompt
 
 
 def evaluate(
-    rig: Rig,
+    cluster: ManagedCluster,
     workload: Workload,
     prompts: Sequence[Prompt],
     seed: int,
@@ -40,10 +40,10 @@ def evaluate(
         ]
         for index, prompt in enumerate(prompts)
     ]
-    rig.restore(snapshot)
-    chunks = sampler.generate(rig, groups)
+    cluster.restore(snapshot)
+    chunks = sampler.generate(cluster, groups)
     responses = [(prompts[id // samples], chunks[id].tokens) for id in range(len(chunks))]
-    rewards = np.reshape(sampler.score(rig, responses), (-1, samples))
+    rewards = np.reshape(sampler.score(cluster, responses), (-1, samples))
     means = rewards.mean(axis=1)
     error = float(means.std(ddof=1) / np.sqrt(len(means))) if len(means) > 1 else None
     return {

@@ -9,13 +9,13 @@ from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Protocol
 
-from rolloutbench.cluster import hardware
 from rolloutbench.config import Workload
-from rolloutbench.ports import Rig
+from rolloutbench.ports import ManagedCluster
+from rolloutbench.run.resources import Resources
 from rolloutbench.run.runner import Job, Runner
-from rolloutbench.run.site import Site
 from rolloutbench.run.turns import train_in_turns
 from rolloutbench.tasks import Task
+from rolloutbench.workers import hardware
 
 MEMORY_MARGIN = 2  # a cluster is weighed after its warm-up, whose responses are short
 
@@ -40,15 +40,15 @@ class Silence:
 class Pool(ExitStack):
     def __init__(
         self,
-        site: Site,
+        resources: Resources,
         workload: Workload,
         task: Task,
         progress: Progress,
-        on_open: Callable[[Rig], None],
+        on_open: Callable[[ManagedCluster], None],
     ) -> None:
         """`on_open` is given the first cluster, before any run is made."""
         super().__init__()
-        self._site, self._workload, self._task = site, workload, task
+        self._resources, self._workload, self._task = resources, workload, task
         self._progress, self._on_open = progress, on_open
         self._runners: list[Runner] = []
         self._cluster_bytes = 0
@@ -58,7 +58,7 @@ class Pool(ExitStack):
         if not groups:
             return
         self._progress.plan(what, [job for jobs in groups for job in jobs])
-        spread = self._site.cluster == "ray"
+        spread = self._resources.cluster == "ray"
         if not self._runners:
             first = self._open(len(groups) if spread else 1)
             self._cluster_bytes = first.memory_bytes() or 0
@@ -76,17 +76,20 @@ class Pool(ExitStack):
         self.close()
         self._runners = []
 
-    def _open(self, count: int) -> Rig:
+    def _open(self, count: int) -> ManagedCluster:
         start = perf_counter()
-        rigs = self.enter_context(self._site.open_many(self._workload, self._task, count))
-        runners = [Runner(self._site, rig, self._task, perf_counter() - start) for rig in rigs]
+        clusters = self.enter_context(self._resources.open_many(self._workload, self._task, count))
+        runners = [
+            Runner(self._resources, cluster, self._task, perf_counter() - start)
+            for cluster in clusters
+        ]
         for runner in runners:
             runner.warm_up(self._workload)
         self._runners += runners
-        return rigs[0]
+        return clusters[0]
 
     def _together(self, jobs: Sequence[Job]) -> None:
-        if len(jobs) == 1 or not self._seats(len(jobs)):
+        if len(jobs) == 1 or not self._can_take_turns(len(jobs)):
             self._one_by_one(jobs, self._runners[0])
             return
         runners = self._runners[: len(jobs)]
@@ -95,14 +98,14 @@ class Pool(ExitStack):
             runner.examine(job)
             self._progress.end(job)
 
-    def _seats(self, count: int) -> bool:
+    def _can_take_turns(self, count: int) -> bool:
         """Whether so many runs may take turns. If so, each has a cluster by now."""
-        if not self._site.takes_turns:
+        if not self._resources.takes_turns:
             return False
         if (lacking := count - len(self._runners)) > 0:
             needed = count * self._cluster_bytes * MEMORY_MARGIN
             held = len(self._runners) * self._cluster_bytes
-            if not self._site.timing and needed > held + hardware.memory_bytes()[1]:
+            if not self._resources.timing and needed > held + hardware.memory_bytes()[1]:
                 return False
             self._open(lacking)
         return True

@@ -9,8 +9,8 @@ from importlib import metadata
 from pathlib import Path
 
 import rolloutbench
-from rolloutbench.cluster import hardware
 from rolloutbench.record.schema import Provenance
+from rolloutbench.workers import hardware
 
 _LIBRARIES = (
     "torch",

@@ -4,33 +4,33 @@ import gc
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from rolloutbench.cluster import hardware
-from rolloutbench.cluster.profile import Profile
 from rolloutbench.config import Workload
 from rolloutbench.errors import DivergedError
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.coordinator import Coordinator
-from rolloutbench.methods.stack import Plan, Stack
-from rolloutbench.ports import Capability, Rig, RunOptions
+from rolloutbench.methods.stack import Stack
+from rolloutbench.ports import Capability, ManagedCluster, RunOptions
 from rolloutbench.record.reader import read_run_info, read_table
 from rolloutbench.record.schema import HOST, INTERRUPTED_FOLDER, RUN_FILE, RunInfo, Status
 from rolloutbench.record.store import RunWriter
-from rolloutbench.run.arm import Arm
 from rolloutbench.run.calibration import calibrate
+from rolloutbench.run.choice import choose_resources
 from rolloutbench.run.contention import Contention
 from rolloutbench.run.discards import read_discards
 from rolloutbench.run.drift import DriftProbe, is_probed
 from rolloutbench.run.evaluation import evaluate
 from rolloutbench.run.provenance import provenance
-from rolloutbench.run.site import Site
-from rolloutbench.run.siting import choose_site
+from rolloutbench.run.resources import Resources
 from rolloutbench.tasks import Task
 from rolloutbench.types import Phase
+from rolloutbench.virtual.profile import Profile
+from rolloutbench.workers import hardware
 
 _SNAPSHOTS = "snapshots"
 _WARM_UP_TOKENS = 16
@@ -46,10 +46,10 @@ _OWN_DRAFTER = (
 
 @dataclass(frozen=True)
 class Job:
-    arm: Arm
+    arm: ArmConfig
     seed: int
     folder: Path
-    model: Path | None = None  # the run that sets its budget, or that it is the control of
+    depends_on: Path | None = None  # the run that sets its budget, or that it is the control of
 
     @property
     def done(self) -> bool:
@@ -65,12 +65,15 @@ def status_of(folder: Path) -> Status | None:
 
 
 class Runner:
-    def __init__(self, site: Site, rig: Rig, task: Task, startup_s: float) -> None:
-        self._site, self._rig, self._task = replace(site, devices=rig.devices), rig, task
+    def __init__(
+        self, resources: Resources, cluster: ManagedCluster, task: Task, startup_s: float
+    ) -> None:
+        self._resources, self._cluster, self._task = resources, cluster, task
+        self._devices = cluster.devices  # Ray's types are known only once its workers have started
         self._startup_s, self._warmup_s = startup_s, 0.0  # both go to the next run
 
     def warm_up(self, workload: Workload) -> None:
-        self._warmup_s = _warm_up(self._rig, workload, self._task)
+        self._warmup_s = _warm_up(self._cluster, workload, self._task)
 
     def run(self, job: Job, on_step: Callable[[int], None]) -> None:
         for step in filter(None, self.train(job)):
@@ -78,7 +81,7 @@ class Runner:
         self.examine(job)
 
     def paused(self) -> AbstractContextManager[None]:
-        return self._rig.paused()
+        return self._cluster.paused()
 
     def train(self, job: Job, turns: str | None = None) -> Iterator[int]:
         """Yields 0 once the run is set up, and then each step's number when it is recorded.
@@ -89,19 +92,19 @@ class Runner:
             yield from self._train(job, turns)
 
     def _train(self, job: Job, turns: str | None) -> Iterator[int]:
-        devices = job.arm.devices(self._site.devices)
-        plan = job.arm.check(devices, self._site.market(job.arm.workload))
-        if status_of(job.folder) is Status.TRAINED:
-            self._rig.reset(job.arm.workload, plan.engine, devices)
+        arm, resources, folder, plan = job.arm, self._resources, job.folder, job.arm.plan
+        workload, every = arm.workload, arm.workload.train.eval_every
+        devices = plan.fleet or self._devices[: len(arm.devices)]
+        if status_of(folder) is Status.TRAINED:
+            self._cluster.reset(workload, plan.engine, devices)
             return
         start = perf_counter()
-        arm, site, folder = job.arm, self._site, job.folder
-        workload, every = arm.workload, arm.workload.train.eval_every
-        plan = replace(plan, fleet=plan.fleet or devices)
-        writer = RunWriter(folder, self._info(job, plan, _set_aside(folder), turns))
-        stack = arm.stack(read_discards(job.model) if job.model and arm.control_of else None)
+        writer = RunWriter(folder, self._info(job, devices, _set_aside(folder), turns))
+        stack = arm.stack(
+            read_discards(job.depends_on) if job.depends_on and arm.control_of else None
+        )
         contention = Contention()
-        self._rig.reset(workload, plan.engine, plan.fleet)
+        self._cluster.reset(workload, plan.engine, devices)
         startup_s = self._startup_s + perf_counter() - start
 
         def snapshot(step: int, last: bool) -> Path | None:
@@ -109,35 +112,35 @@ class Runner:
             probed = arm.probe_drift and is_probed(step)
             return _snapshot(folder, step) if evaluated or probed else None
 
-        budget, market = writer.info.budget_device_s, site.market(workload)
-        budget = budget and budget / site.gpus_each  # the loop counts workers
+        budget = writer.info.budget_device_s
+        budget = budget and budget / resources.gpus_each  # the loop counts workers
         loop = Coordinator(
-            self._rig, workload, self._task.train, stack, job.seed, snapshot, budget, market
+            self._cluster, workload, self._task.train, stack, job.seed, snapshot, budget, arm.market
         )
         short = 0
         yield 0
         for step, tables in enumerate(loop.steps(), start=1):
-            writer.append({**tables, "spans": _by_gpu(tables["spans"], site.gpus_each)})
+            writer.append({**tables, "spans": _by_gpu(tables["spans"], resources.gpus_each)})
             row = tables["steps"][0]
             short += plan.refill > 0 and row["groups"] < workload.rollout.prompts_per_step
             yield step
         noise, theft = contention.crowding(), contention.theft()
-        if site.cluster != "local":  # this machine's load is not what was timed
+        if resources.cluster != "local":  # this machine's load is not what was timed
             noise = theft = None
         warnings = [*writer.info.warnings, *filter(None, [noise, theft]), *stack.caveats]
         if short:
             warnings.append(f"{short} steps ran out of refills, and trained on a short batch.")
-        if self._rig.drafter:
-            warnings.append(_OWN_DRAFTER.format(self._rig.drafter, writer.info.drafter))
+        if self._cluster.drafter:
+            warnings.append(_OWN_DRAFTER.format(self._cluster.drafter, writer.info.drafter))
         acted = stack.activations
         writer.compact()
         writer.update(
             status=Status.TRAINED,
             activations={method.name: acted[method.name] for method in writer.info.methods},
-            drafter=self._rig.drafter or writer.info.drafter,
+            drafter=self._cluster.drafter or writer.info.drafter,
             # A GPU's counters cannot tell apart the runs that share it.
-            usage=[] if turns and hardware.CPU not in devices else self._rig.usage(),
-            startup_s=None if site.virtual else startup_s,
+            usage=[] if turns and hardware.CPU not in devices else self._cluster.usage(),
+            startup_s=None if resources.virtual else startup_s,
             timing_reliable=writer.info.timing_reliable and not noise,
             warnings=warnings,
         )
@@ -159,45 +162,49 @@ class Runner:
 
         if every := workload.train.eval_every:
             rows = [
-                evaluate(self._rig, workload, self._task.eval, seed, step, snapshot(step))
+                evaluate(self._cluster, workload, self._task.eval, seed, step, snapshot(step))
                 for step in [*range(0, last, every), last]
             ]
             writer.write("evals", rows)
-        eval_s = None if self._site.virtual else perf_counter() - start
+        eval_s = None if self._resources.virtual else perf_counter() - start
         if arm.probe_drift:
-            probe = DriftProbe(self._rig, arm, self._task.train, seed, folder)
+            probe = DriftProbe(self._cluster, arm, self._task.train, seed, folder)
             writer.write("drift", list(probe.rows(last, snapshot)))
         writer.update(status=Status.COMPLETE, eval_s=eval_s)
         if not workload.record.keep_snapshots:
             shutil.rmtree(folder / _SNAPSHOTS, ignore_errors=True)
 
-    def _info(self, job: Job, plan: Plan, notes: list[str], turns: str | None) -> RunInfo:
-        site, arm, seed = self._site, job.arm, job.seed
-        doubts = [site.crowding] if site.crowding else []
-        if Capability.KV_CACHE not in self._rig.capabilities and not site.virtual:
+    def _info(
+        self, job: Job, devices: tuple[str, ...], notes: list[str], turns: str | None
+    ) -> RunInfo:
+        resources, arm, seed = self._resources, job.arm, job.seed
+        doubts = [resources.crowding] if resources.crowding else []
+        if Capability.KV_CACHE not in self._cluster.capabilities and not resources.virtual:
             doubts.append(_NO_CACHE)
         return RunInfo(
             name=f"{arm.name}/seed-{seed}",
             arm=arm.name,
             seed=seed,
-            mode=site.mode,
+            mode=resources.mode,
             methods=arm.methods(),
-            overlapped=plan.lookahead > 0,
-            devices=[kind for kind in plan.fleet for _ in range(site.gpus_each)],
-            engine=site.engine,
-            cluster=site.cluster,
-            profile=site.profile_name if site.virtual else None,
+            overlapped=arm.plan.lookahead > 0,
+            devices=[kind for kind in devices for _ in range(resources.gpus_each)],
+            engine=resources.engine,
+            cluster=resources.cluster,
+            profile=resources.profile_name if resources.virtual else None,
             drafter=arm.drafter and arm.drafter.name,
             workload=arm.workload.name,
             config=arm.workload.model_dump(mode="json"),
             quality_metric=self._task.metric,
-            provenance=provenance(self._task.digest, self._rig.hardware),
-            budget_device_s=_device_seconds(job.model) if job.model and arm.budget_of else None,
+            provenance=provenance(self._task.digest, self._cluster.hardware),
+            budget_device_s=_device_seconds(job.depends_on)
+            if job.depends_on and arm.budget_of
+            else None,
             startup_s=None,
-            warmup_s=None if site.virtual else self._warmup_s,
+            warmup_s=None if resources.virtual else self._warmup_s,
             turns=turns,
             timing_reliable=not doubts,
-            warnings=[*self._task.warnings, *site.warnings, *doubts, *notes],
+            warnings=[*self._task.warnings, *resources.warnings, *doubts, *notes],
         )
 
 
@@ -215,25 +222,25 @@ def measure_profile(workload: Workload, task: Task, devices: int | None = None) 
     own = workload.model_copy(update={"devices": None, "profile": None})
     own = own.changed(vllm={"tensor_parallel": 1})
     count = devices or (None if hardware.gpus() else min(2, len(hardware.cores())))
-    site = choose_site(own, count, engine="torch")
-    with site.open(own, task) as rig:
-        _warm_up(rig, own, task)
+    resources = choose_resources(own, count, engine="torch")
+    with resources.open(own, task) as cluster:
+        _warm_up(cluster, own, task)
         contention = Contention()
-        profile = calibrate(rig, own, task)
-        doubt = site.crowding or contention.crowding() or contention.theft()
+        profile = calibrate(cluster, own, task)
+        doubt = resources.crowding or contention.crowding() or contention.theft()
     description = f"{profile.description} {doubt}" if doubt else profile.description
     return profile.model_copy(update={"description": description})
 
 
-def _warm_up(rig: Rig, workload: Workload, task: Task) -> float:
+def _warm_up(cluster: ManagedCluster, workload: Workload, task: Task) -> float:
     """One short step on every device. The reset before a run undoes all that it learnt."""
     start = perf_counter()
     tokens = min(workload.rollout.max_new_tokens, _WARM_UP_TOKENS)
     brief = workload.changed(
-        rollout={"max_new_tokens": tokens, "prompts_per_step": rig.samplers}, train={"steps": 1}
+        rollout={"max_new_tokens": tokens, "prompts_per_step": cluster.samplers}, train={"steps": 1}
     )
-    rig.reset(brief, RunOptions())
-    list(Coordinator(rig, brief, task.train, Stack({}), seed=-1).steps())
+    cluster.reset(brief, RunOptions())
+    list(Coordinator(cluster, brief, task.train, Stack({}), seed=-1).steps())
     gc.freeze()  # or each full collection walks all of torch, inside some arm's step
     return perf_counter() - start
 

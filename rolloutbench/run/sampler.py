@@ -3,11 +3,20 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rolloutbench.ports import Chunk, Cluster, Generate, Generated, Request, Rig, Score, Scored
+from rolloutbench.ports import (
+    Chunk,
+    Cluster,
+    Generate,
+    Generated,
+    ManagedCluster,
+    Request,
+    Score,
+    Scored,
+)
 from rolloutbench.types import Prompt, Tokens
 
 
-def generate(cluster: Rig, groups: Sequence[Sequence[Request]]) -> dict[int, Chunk]:
+def generate(cluster: ManagedCluster, groups: Sequence[Sequence[Request]]) -> dict[int, Chunk]:
     """The one chunk of each request, by its id."""
     hands: dict[int, list[Request]] = defaultdict(list)
     for index, group in enumerate(groups):

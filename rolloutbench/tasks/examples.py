@@ -10,7 +10,7 @@ from rolloutbench.config import Workload
 from rolloutbench.errors import InputError
 from rolloutbench.files.delimited import column_name
 from rolloutbench.files.numerals import decimal_marks, readings
-from rolloutbench.files.tables import TOTALS, Table
+from rolloutbench.files.tables import TOTALS, DataTable
 from rolloutbench.tasks.rewards import NUMBER_PARSERS, Reward
 from rolloutbench.tasks.sources import Split, read_split
 
@@ -79,7 +79,7 @@ def _find_key(rows: list[dict[str, Any]], keys: Sequence[str]) -> str | None:
     return next((key for key in keys if any(_cell(row, key) is not None for row in rows)), None)
 
 
-def _no_column(table: Table, role: str, keys: Sequence[str]) -> InputError:
+def _no_column(table: DataTable, role: str, keys: Sequence[str]) -> InputError:
     return InputError(
         f"{table.path}: no {role} column (looked for {', '.join(keys)}); "
         f"set data.{role}_key to one of: {', '.join(table.columns[:30])[:500]}"
@@ -113,7 +113,7 @@ def _text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _with_decimal_points(answers: list[str], table: Table, column: str) -> list[str]:
+def _with_decimal_points(answers: list[str], table: DataTable, column: str) -> list[str]:
     """Elsewhere 2,125 is a whole number, as GSM8K writes it; a European sheet means otherwise."""
     if table.separator is None or (table.separator != ";" and "," not in decimal_marks(answers)):
         return answers

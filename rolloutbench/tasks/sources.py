@@ -9,7 +9,7 @@ from typing import Any, Literal
 from rolloutbench.config import Workload
 from rolloutbench.errors import InputError, first_line
 from rolloutbench.files.delimited import column_name
-from rolloutbench.files.tables import Table, read_rows
+from rolloutbench.files.tables import DataTable, read_rows
 
 Split = Literal["train", "eval"]
 
@@ -17,7 +17,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILE_SUFFIXES = {".csv", ".gz", ".json", ".jsonl", ".ndjson", ".parquet", ".tsv", ".txt", ".xlsx"}
 
 
-def read_split(workload: Workload, split: Split, expected: Collection[str]) -> Table:
+def read_split(workload: Workload, split: Split, expected: Collection[str]) -> DataTable:
     """The rows of `data.train` or `data.eval`. Those past its limit may be left out."""
     key, name = f"data.{split}", getattr(workload.data, split)
     if not name.strip():
@@ -32,7 +32,7 @@ def read_split(workload: Workload, split: Split, expected: Collection[str]) -> T
     return _data_set(workload, split, name)
 
 
-def _data_set(workload: Workload, split: Split, source: str) -> Table:
+def _data_set(workload: Workload, split: Split, source: str) -> DataTable:
     data = workload.data
     named = f'data.{split} is "{getattr(data, split)}", which is not a file'
     try:
@@ -52,7 +52,7 @@ def _data_set(workload: Workload, split: Split, source: str) -> Table:
         ) from None
     columns = tuple(map(column_name, rows))
     table = [dict(zip(columns, cells, strict=True)) for cells in zip(*rows.values(), strict=True)]
-    return Table(Path(f"{source} ({part})"), columns, table, list(range(1, len(table) + 1)))
+    return DataTable(Path(f"{source} ({part})"), columns, table, list(range(1, len(table) + 1)))
 
 
 @contextlib.contextmanager

@@ -11,9 +11,9 @@ def assert_claims(
     `out` keeps the runs that are measured afresh. A mistake in the file raises InputError.
     """
     from rolloutbench.protocol.claims import check_claims
-    from rolloutbench.report.claims import as_text, summarise
+    from rolloutbench.report.claims import as_text, check_result
 
     __tracebackhide__ = True  # pytest then points at the caller's line
-    summary = summarise(check_claims(Path(path), None if out is None else Path(out)))
-    if summary["verdict"] not in (["pass", "inconclusive"] if allow_inconclusive else ["pass"]):
-        raise AssertionError(f"{path}: {summary['verdict']}\n\n{as_text(summary)}")
+    summary = check_result(check_claims(Path(path), None if out is None else Path(out)))
+    if summary.verdict not in (["pass", "inconclusive"] if allow_inconclusive else ["pass"]):
+        raise AssertionError(f"{path}: {summary.verdict}\n\n{as_text(summary)}")

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rolloutbench.cluster.profile import load_profile
-from rolloutbench.cluster.scripted import Play
 from rolloutbench.config import load_workload
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.methods import Method, registry
-from rolloutbench.run.arm import Arm
-from rolloutbench.run.rehearsal import Rehearsal, rehearse
 from rolloutbench.types import Fate, Guarantee, Prompt
+from rolloutbench.virtual.profile import load_profile
+from rolloutbench.virtual.rehearsal import Rehearsal, rehearse
+from rolloutbench.virtual.scripted import ScriptedTask
 
 DEVICES = 8
 SETTINGS = {
@@ -54,8 +54,12 @@ def check_method(method: type[Method] | str, **params: Any) -> None:
 
 def play(*recipes: registry.Recipe) -> Rehearsal:
     profile = load_profile("tiny")
-    arm = Arm("+".join(recipe.name for recipe in recipes), load_workload("tiny", SETTINGS), recipes)
-    return rehearse(arm, [next(iter(profile.device))] * DEVICES, profile, PROMPTS, Play(12))
+    arm = ArmConfig(
+        "+".join(recipe.name for recipe in recipes), load_workload("tiny", SETTINGS), recipes
+    )
+    return rehearse(
+        arm.on([next(iter(profile.device))] * DEVICES), profile, PROMPTS, ScriptedTask(12)
+    )
 
 
 def trained(run: Rehearsal) -> set[tuple[int, ...]]:

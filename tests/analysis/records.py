@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rolloutbench.analysis.run import Evaluation, Run, Steps
+from rolloutbench.record.run import Evaluation, Run, Steps
 from rolloutbench.record.schema import (
     HOST,
     STUDY_FILE,

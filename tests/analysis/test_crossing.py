@@ -8,6 +8,7 @@ import pytest
 from rolloutbench.analysis.cost import Currency, cost_to_quality, with_crossing
 from rolloutbench.analysis.describe import describe_run
 from rolloutbench.analysis.gains import GainName, compare, gain
+from rolloutbench.report.json_output import as_json
 from tests.analysis.records import memory_arm, memory_run
 
 STEADY = {0: 0.2, 4: 0.35, 8: 0.5, 12: 0.7, 16: 0.8}
@@ -23,7 +24,7 @@ def test_the_cost_lies_on_the_line_between_the_evaluations_around_the_target():
     run = memory_run(10, curve=STEADY)
     assert seconds(run) == pytest.approx(100)
     assert seconds(*with_crossing([run], "first")) == 120
-    cost = describe_run(run, 0.6)["cost_to_quality"]
+    cost = as_json(describe_run(run, 0.6))["cost_to_quality"]
     assert (cost["seconds"], cost["before"]["seconds"], cost["lasting"]) == (120, 80, True)
     between = {"step": 10, "seconds": 100, "device_seconds": 200, "tokens": 1000}
     assert cost["interpolated"] == pytest.approx({**between, "money": None, "wall_seconds": None})
@@ -32,7 +33,7 @@ def test_the_cost_lies_on_the_line_between_the_evaluations_around_the_target():
 def test_a_run_that_ends_clearly_under_the_target_has_not_reached_it():
     run = memory_run(10, curve=FALLING)
     assert (seconds(run), seconds(*with_crossing([run], "first"))) == (math.inf, 120)
-    cost = describe_run(run, 0.6)["cost_to_quality"]
+    cost = as_json(describe_run(run, 0.6))["cost_to_quality"]
     assert (cost["reached"], cost["lasting"], cost["seconds"]) == (True, False, 120)
 
 

@@ -6,6 +6,7 @@ import pytest
 from rolloutbench.analysis.decision import best_against_best, judge_fairly
 from rolloutbench.analysis.study import Arm, make_study
 from rolloutbench.record.schema import StudyInfo
+from rolloutbench.report.json_output import as_json
 from rolloutbench.report.summary import summarize
 from tests.analysis.records import memory_run
 
@@ -55,7 +56,7 @@ def test_a_sweep_is_judged_best_against_best():
         arm("m rate=1", 30, ("sweep",), ("m",)),
         arm("m rate=2", 15, ("sweep",), ("m",)),
     ]
-    summary = summarize(study(arms))
+    summary = as_json(summarize(study(arms)))
     assert "against baseline rate=2: m rate=2 gains 0.67" in summary["verdict"]
     assert "costlier; from 4 runs" in summary["verdict"]
     assert summary["verdict"].endswith("the baseline was tuned.")

@@ -4,8 +4,8 @@ import pytest
 
 from rolloutbench.analysis.checklist import checklist, guarantee
 from rolloutbench.analysis.gains import compare
-from rolloutbench.analysis.run import Evaluation, Run, Setup
 from rolloutbench.errors import InputError
+from rolloutbench.record.run import Evaluation, Run, Setup
 from rolloutbench.record.schema import MethodInfo
 from rolloutbench.types import Guarantee, Mode
 from tests.analysis.records import memory_arm, memory_run

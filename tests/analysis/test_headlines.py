@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rolloutbench.analysis.headlines import headlines
-from rolloutbench.analysis.run import Run, Steps
+from rolloutbench.record.run import Run, Steps
 from rolloutbench.types import Mode, Phase
 
 

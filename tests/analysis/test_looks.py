@@ -6,7 +6,7 @@ from rolloutbench.analysis.decision import Pace, pace
 from rolloutbench.analysis.gains import GainName, gain
 from rolloutbench.analysis.intervals import Gain
 from rolloutbench.analysis.looks import at_each_look
-from rolloutbench.analysis.run import Design
+from rolloutbench.record.run import Design
 from tests.analysis.claims.simulate import claim
 from tests.analysis.records import memory_arm
 

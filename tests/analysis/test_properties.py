@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolloutbench.analysis.gains import compare
-from rolloutbench.analysis.load import load_runs
 from rolloutbench.errors import InputError
+from rolloutbench.importers.load import load_runs
 from rolloutbench.report.answers import compare_arms
 from tests.analysis.tables import write_table
 

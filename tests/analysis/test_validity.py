@@ -2,8 +2,8 @@ from dataclasses import asdict
 
 import pytest
 
-from rolloutbench.analysis.native import read_run
 from rolloutbench.analysis.validity import Validity, length_shift, mean_validity, run_validity
+from rolloutbench.record.native import read_run
 from tests.analysis.records import memory_arm, start_run, step_tables
 
 

@@ -10,14 +10,14 @@ from safetensors.torch import load_file
 from rolloutbench import shipped
 from rolloutbench.config import load_workload
 from rolloutbench.doctor import examination, memory
-from rolloutbench.doctor.facts import Device, Facts, Shape
+from rolloutbench.doctor.facts import DeviceMemory, ModelShape, ProbeResult
 from rolloutbench.learn.learner import Learner
 from rolloutbench.models import load_model
 from rolloutbench.ports import Sample
 
 GIB = 2**30
 # Qwen2.5-1.5B's sizes. Its seven linear layers have 41,216 inputs and outputs in each block.
-QWEN = Shape(1_543_714_304, 28 * 41_216, 28, 1536, 8960, 512, 151_936, 32_768)
+QWEN = ModelShape(1_543_714_304, 28 * 41_216, 28, 1536, 8960, 512, 151_936, 32_768)
 
 
 def doctor(tmp_path, *words, **modules):
@@ -74,7 +74,9 @@ def examined(cli, monkeypatch, tmp_path):
     """The JSON for a 1.5B model, given a description of the GPUs and the packages."""
 
     def call(settings="", gpus=1, packages=()):
-        facts = Facts(None, "13.0", [Device("GPU", 24 * GIB, 23 * GIB)] * gpus, None, {"m": QWEN})
+        facts = ProbeResult(
+            None, "13.0", [DeviceMemory("GPU", 24 * GIB, 23 * GIB)] * gpus, None, {"m": QWEN}
+        )
         monkeypatch.setattr(examination, "gather", lambda _: facts)
         monkeypatch.setattr(examination, "_version", dict(packages).get)
         monkeypatch.setattr(examination.support, "version", lambda: dict(packages).get("vllm"))
@@ -136,7 +138,7 @@ def test_the_estimate_of_activations_is_near_what_a_forward_pass_keeps(dtype):
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         # Prompts that differ, as the learner reads a shared one only once.
         learner.logprobs(model, [Sample((3 + i,) * 64, (4,) * 65, (), 0, 0) for i in range(8)])
-    tiny = Shape(model.num_parameters(), 0, 2, 64, 128, 128, 61, 256)
+    tiny = ModelShape(model.num_parameters(), 0, 2, 64, 128, 128, 61, 256)
     estimate = memory.estimate(workload, tiny, 1, False)["activations"]
     assert estimate == pytest.approx(sum(kept.values()), rel=0.25)
 

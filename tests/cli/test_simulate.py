@@ -5,7 +5,7 @@ import pytest
 
 import rolloutbench
 from rolloutbench.methods import registry
-from tests.simulation.rig import profile
+from tests.virtual.clusters import profile
 
 ROOT = Path(__file__).parents[2]
 REAL = ROOT.parent / "shared/data/traces/reasoning_models_eval.csv"

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from rolloutbench.cluster.profile import GENERATION, load_profile
 from rolloutbench.config import load_workload
 from rolloutbench.record.reader import read_run_info
+from rolloutbench.virtual.profile import GENERATION, load_profile
 
 FORMAT_1 = Path(__file__).parents[1] / "cluster" / "profile-format-1.toml"
 SMALL = [

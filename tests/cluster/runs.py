@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from rolloutbench.config import load_workload
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.coordinator import Coordinator
 from rolloutbench.methods import registry
-from rolloutbench.run.arm import Arm
 from tests.cli.test_interruptions import gone, lines, until
 
 SMALL = {
@@ -30,12 +30,14 @@ isolated = pytest.mark.skipif(
 )
 
 
-def train(rig, task, method="", seed=0, snapshot=lambda step, last: None, params=(), **overrides):
+def train(
+    cluster, task, method="", seed=0, snapshot=lambda step, last: None, params=(), **overrides
+):
     workload = load_workload("tiny", {**SMALL, **overrides})
     recipes = [each.with_params(dict(params)) for each in registry.parse(method)] if method else []
-    arm = Arm("arm", workload, tuple(recipes))
-    rig.reset(workload, arm.check(rig.devices).engine)
-    steps = list(Coordinator(rig, workload, task.train, arm.stack(), seed, snapshot).steps())
+    arm = ArmConfig("arm", workload, tuple(recipes))
+    cluster.reset(workload, arm.on(cluster.devices).plan.engine)
+    steps = list(Coordinator(cluster, workload, task.train, arm.stack(), seed, snapshot).steps())
     return {name: [row for step in steps for row in step[name]] for name in steps[0]}
 
 

@@ -9,13 +9,13 @@ import psutil
 import pytest
 
 from rolloutbench import ports
-from rolloutbench.cluster import hardware
 from rolloutbench.config import load_workload
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.coordinator import Coordinator
 from rolloutbench.methods import registry
-from rolloutbench.run.arm import Arm
-from rolloutbench.run.siting import choose_site
+from rolloutbench.run.choice import choose_resources
 from rolloutbench.tasks import load_task
+from rolloutbench.workers import hardware
 from tests.cluster.runs import SMALL, isolated, samples, train
 
 
@@ -28,16 +28,18 @@ def task():
 def one(task):
     """The reference: one replica, in this process."""
     workload = load_workload("tiny", SMALL)
-    with choose_site(workload, 1, "virtual").open(workload, task) as rig:
-        yield rig
+    with choose_resources(workload, 1, "virtual").open(workload, task) as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="module", params=["local", pytest.param("ray", marks=isolated)])
 def two(request, task):
     workload, address = load_workload("tiny", SMALL), "local" if request.param == "ray" else None
-    site = choose_site(workload, 2, engine="torch", cluster=request.param, ray_address=address)
-    with site.open(workload, task) as rig:
-        yield rig
+    resources = choose_resources(
+        workload, 2, engine="torch", cluster=request.param, ray_address=address
+    )
+    with resources.open(workload, task) as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="module")
@@ -83,8 +85,8 @@ def test_the_ledger_accounts_for_every_token_that_the_engines_counted(two, task)
 
 def test_phases_agree_with_an_outer_clock_and_with_the_workers_own_spans(two, task, tmp_path):
     workload = load_workload("tiny", SMALL)
-    arm = Arm("arm", workload)
-    two.reset(workload, arm.check(two.devices).engine)
+    arm = ArmConfig("arm", workload)
+    two.reset(workload, arm.on(two.devices).plan.engine)
     marks = []
 
     def snapshot(step, last):
@@ -105,16 +107,16 @@ def test_phases_agree_with_an_outer_clock_and_with_the_workers_own_spans(two, ta
         updating = [span for span in each["spans"] if span["phase"] == "update"]
         first, last = min(s["start_s"] for s in updating), max(s["end_s"] for s in updating)
         assert step["start_s"] + step["rollout_s"] <= first
-        assert last - first <= step["update_s"] or not two.crew.same_host
+        assert last - first <= step["update_s"] or not two.worker_group.same_host
 
 
 @pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or len(hardware.cores()) < 2, reason="needs two cores"
 )
 def test_workers_are_processes_on_cores_of_their_own(two):
-    if not two.crew.same_host:
+    if not two.worker_group.same_host:
         pytest.skip("Ray places its own workers")
-    pinned = [set(psutil.Process(p.pid).cpu_affinity()) for p in two.crew._processes]
+    pinned = [set(psutil.Process(p.pid).cpu_affinity()) for p in two.worker_group._processes]
     assert len(pinned) == 2
     assert not pinned[0] & pinned[1]
 
@@ -162,16 +164,16 @@ def test_no_worker_generates_while_the_clock_stands_still_for_a_snapshot(two, ta
 
 def watch(two, monkeypatch, on_save=lambda: None):
     """The names of what the workers are sent, in order."""
-    sent, send = [], two.crew.send
+    sent, send = [], two.worker_group.send
 
     def noting(worker, message):
-        name = getattr(message, "name", type(message).__name__)
+        name = getattr(message, "method", type(message)).__name__
         sent.append(("release", "hold")[message.args[0]] if name == "hold" else name)
         if name == "save":
             on_save()
         send(worker, message)
 
-    monkeypatch.setattr(two.crew, "send", noting)
+    monkeypatch.setattr(two.worker_group, "send", noting)
     return sent
 
 
@@ -198,7 +200,7 @@ def test_a_reward_gains_no_time_from_a_snapshot(two, task, tmp_path, monkeypatch
         return ()
 
     workload = load_workload("tiny", SMALL)
-    two.reset(workload, Arm("arm", workload).check(two.devices).engine)
+    two.reset(workload, ArmConfig("arm", workload).on(two.devices).plan.engine)
     watch(two, monkeypatch, on_save)
     monkeypatch.setattr(two._scorer, "score", score)
     two.send(ports.Score(0, ()))
@@ -226,8 +228,8 @@ def test_tiny_learns_its_training_prompts(two, task, method):
 @pytest.mark.parametrize("method", ["", "areal"])
 def test_nothing_works_and_no_time_passes_while_a_run_waits_for_its_turn(two, task, method):
     workload = load_workload("tiny", SMALL)
-    arm = Arm("arm", workload, tuple(registry.parse(method)) if method else ())
-    two.reset(workload, arm.check(two.devices).engine)
+    arm = ArmConfig("arm", workload, tuple(registry.parse(method)) if method else ())
+    two.reset(workload, arm.on(two.devices).plan.engine)
     steps = []
     for tables in Coordinator(two, workload, task.train, arm.stack(), 0).steps():
         steps.append(tables)
@@ -254,7 +256,7 @@ def test_a_pause_waits_for_a_reward_and_charges_it_afterwards(two, monkeypatch):
         return ()
 
     workload = load_workload("tiny", SMALL)
-    two.reset(workload, Arm("arm", workload).check(two.devices).engine)
+    two.reset(workload, ArmConfig("arm", workload).on(two.devices).plan.engine)
     monkeypatch.setattr(two._scorer, "score", score)
     two.send(ports.Score(0, ()))
     assert begun.wait(60)

@@ -4,36 +4,36 @@ from contextlib import closing
 
 import pytest
 
-from rolloutbench.cluster import hardware
-from rolloutbench.cluster.crew import Failure
-from rolloutbench.cluster.local import LocalCrew
+from rolloutbench.cluster.local import LocalWorkers
 from rolloutbench.cluster.real import RealCluster
 from rolloutbench.config import load_workload
-from rolloutbench.run.siting import choose_site
+from rolloutbench.run.choice import choose_resources
 from rolloutbench.tasks import Scorer, load_task
+from rolloutbench.workers import hardware
+from rolloutbench.workers.calls import Failure
 from tests.cluster.runs import SMALL, samples, train
 
 
 @pytest.fixture(scope="module")
-def crew():
+def worker_group():
     """Its processes are slow to import, so each case starts new models in the same two."""
-    with closing(LocalCrew(hardware.seats(2))) as crew:
-        yield crew
+    with closing(LocalWorkers(hardware.allocate(2))) as worker_group:
+        yield worker_group
 
 
 @pytest.mark.parametrize(
     "option", [{"train.lora_rank": 4}, {"train.sharded": True}], ids=["lora", "sharded"]
 )
-def test_two_workers_train_as_one_device_does(crew, option, tmp_path):
+def test_two_workers_train_as_one_device_does(worker_group, option, tmp_path):
     options = {**option, "train.steps": 3, "train.learning_rate": 1e-2}
     workload = load_workload("tiny", {**SMALL, **options})
     task = load_task(workload)
     saving = {"snapshot": lambda step, last: tmp_path / "weights", **options}
-    with choose_site(workload, 1, "virtual").open(workload, task) as one:
+    with choose_resources(workload, 1, "virtual").open(workload, task) as one:
         expected = samples(train(one, task, **options))
         assert expected != samples(train(one, task, **options | {"train.learning_rate": 0}))
     with Scorer(workload, task) as scorer:
-        two = RealCluster(crew)
+        two = RealCluster(worker_group)
         two.start(workload, task.stop_ids, scorer, "torch")
         together = train(two, task, **saving)
         apart = train(two, task, "areal", params={"bound": 0}, **saving)
@@ -42,7 +42,7 @@ def test_two_workers_train_as_one_device_does(crew, option, tmp_path):
     assert max(row["logprob_gap_max"] for row in together["steps"]) < 1e-5
 
 
-def test_a_reward_remembers_nothing_of_the_run_before(crew, tmp_path):
+def test_a_reward_remembers_nothing_of_the_run_before(worker_group, tmp_path):
     (tmp_path / "my.py").write_text(
         "seen = []\ndef score(prompt, response, answer):\n"
         "    seen.append(response)\n    return len(seen)\n"
@@ -51,7 +51,7 @@ def test_a_reward_remembers_nothing_of_the_run_before(crew, tmp_path):
     workload = load_workload("tiny", {**SMALL, **options})
     task = load_task(workload)
     with Scorer(workload, task) as scorer:
-        two = RealCluster(crew)
+        two = RealCluster(worker_group)
         two.start(workload, task.stop_ids, scorer, "torch")
         first, second = (train(two, task, **options)["rollouts"] for _ in range(2))
     # The trial before training is call 1.

@@ -99,7 +99,7 @@ def test_seeds_spread_over_the_free_ray_nodes(private, cli):
     words = ["speedup", "--method", "history-draft", "--seeds", "2", "--steps", "4"]
     code, _, err = cli(*command(private, "spread", *words, "--devices", "1"))
     assert code == 0, err
-    # A crew's warm-up is booked to its first run, so each seed had a crew of its own.
+    # A cluster's warm-up is booked to its first run, so each seed had a cluster of its own.
     for seed in (0, 1):
         runs = (private / "spread").glob(f"*/seed-{seed}")
         assert sorted(read_run_info(run).warmup_s > 0 for run in runs) == [False, True]
@@ -152,13 +152,16 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 def test_crews_fill_the_free_devices_and_keep_to_one_type_of_gpu():
     total = {"CPU": 64, "GPU": 16, "accelerator_type:H100": 2}
-    assert ray_session.crews(total, {**total, "GPU": 13}, 2, 2) == [{"CPU": 1, "GPU": 2}] * 3
+    assert (
+        ray_session.worker_groups(total, {**total, "GPU": 13}, 2, 2) == [{"CPU": 1, "GPU": 2}] * 3
+    )
     mixed = {**total, "accelerator_type:A100": 1}
-    assert ["accelerator_type:H100" in crew for crew in ray_session.crews(mixed, mixed, 2, 1)] == [
-        True
-    ]
+    assert [
+        "accelerator_type:H100" in worker_group
+        for worker_group in ray_session.worker_groups(mixed, mixed, 2, 1)
+    ] == [True]
     with pytest.raises(InputError, match="32 GPUs"):
-        ray_session.crews(total, total, 32, 1)
+        ray_session.worker_groups(total, total, 32, 1)
 
 
 def test_the_clock_of_another_host_gives_durations_only(monkeypatch):

@@ -8,11 +8,11 @@ import torch
 from scipy import stats
 
 from rolloutbench.errors import RunError
-from rolloutbench.models import weights_of
 from rolloutbench.ports import Capability
 from rolloutbench.types import Finish, Work
+from rolloutbench.weights import weights_of
 from tests.toys import drain, forward_logprobs, generate, request, toy_engine
-from tests.vllm_engine.rig import (
+from tests.vllm_engine.engines import (
     LONG_PROMPT,
     MAX_BATCH,
     STOP_IDS,

@@ -3,11 +3,11 @@ import torch
 
 from rolloutbench import seeds
 from rolloutbench.config import RolloutConfig
-from rolloutbench.engines.decoder import SlotDecoder, choose_decoder
-from rolloutbench.engines.embedded import EmbeddedEngine
-from rolloutbench.models import weights_of
+from rolloutbench.engines.embedded.decoder import SlotDecoder, choose_decoder
+from rolloutbench.engines.embedded.engine import EmbeddedEngine
 from rolloutbench.ports import Capability
 from rolloutbench.types import Finish
+from rolloutbench.weights import weights_of
 from tests.toys import (
     ARCHITECTURES,
     drain,

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from rolloutbench.engines import linear
-from rolloutbench.engines.decoder import choose_decoder
-from rolloutbench.models import weights_of
+from rolloutbench.engines.embedded import linear
+from rolloutbench.engines.embedded.decoder import choose_decoder
+from rolloutbench.weights import weights_of
 from tests.toys import forward_logprobs, generate, request, toy_engine, toy_model
 
 

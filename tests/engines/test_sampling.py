@@ -6,7 +6,7 @@ import torch
 from scipy.stats import kstest
 
 from rolloutbench import seeds
-from rolloutbench.engines.sampling import sample
+from rolloutbench.engines.embedded.sampling import sample
 
 STREAMS = [seeds.stream(i) for i in range(4000)]
 

@@ -8,8 +8,8 @@ import torch
 from scipy.stats import chisquare
 
 from rolloutbench import seeds
-from rolloutbench.engines import drafting
-from rolloutbench.engines.drafting import HistoryLookup
+from rolloutbench.engines.embedded import drafting
+from rolloutbench.engines.embedded.drafting import HistoryLookup
 from rolloutbench.types import Draft
 from tests.toys import forward_logprobs, generate, request, toy_engine, toy_model
 

@@ -1,16 +1,16 @@
 import pytest
 
 from rolloutbench.errors import InputError
-from rolloutbench.files.settings import Section, override, parse_assignment, read_toml, validate
+from rolloutbench.files.settings import StrictModel, override, parse_assignment, read_toml, validate
 
 
-class Claim(Section):
+class Claim(StrictModel):
     name: str
     at_least: float = 1.0
     seeds: int | list[int] = 3
 
 
-class Claims(Section):
+class Claims(StrictModel):
     claim: tuple[Claim, ...]
 
 

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from rolloutbench.models import weights_of
 from rolloutbench.ports import Capability
 from rolloutbench.types import Draft
+from rolloutbench.weights import weights_of
 from tests.toys import ARCHITECTURES, forward_logprobs, generate, request, toy_engine, toy_model
 
 PROMPTS = [(3,), (4, 5, 6), (4, 5, 6), (7, 8, 9, 10, 11, 12, 13), (14, 2)]

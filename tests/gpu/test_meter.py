@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import torch
 
-from rolloutbench.cluster.meter import Meter
+from rolloutbench.workers.meter import Meter
 
 MIB = 2**20
 

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from rolloutbench.analysis.describe import describe_run
-from rolloutbench.analysis.load import load_runs
+from rolloutbench.importers.load import load_runs
+from rolloutbench.report.json_output import as_json
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def shown(save):
 
     def call(content, name="train.log", quality=None, **options):
         (run,) = load_runs(save(content, name), **options)
-        found = json.loads(json.dumps(describe_run(run, quality), allow_nan=False))
+        found = json.loads(json.dumps(as_json(describe_run(run, quality)), allow_nan=False))
         return found | {"warnings": " ".join(found["warnings"])}
 
     return call

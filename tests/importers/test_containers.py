@@ -7,8 +7,8 @@ import tracemalloc
 
 import pytest
 
-from rolloutbench.analysis.load import load_runs
 from rolloutbench.errors import InputError
+from rolloutbench.importers.load import load_runs
 from rolloutbench.report.answers import show_runs
 from tests.importers import logs
 from tests.importers.logs import PRINTED, console, events, history, steady

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rolloutbench.analysis.load import load_runs
+from rolloutbench.importers.load import load_runs
 from tests.importers.logs import console, events, file_logger, history, state, steady
 
 

@@ -4,8 +4,9 @@ import pandas as pd
 import pytest
 
 from rolloutbench.analysis.describe import describe_run
-from rolloutbench.analysis.load import load_runs
 from rolloutbench.errors import InputError
+from rolloutbench.importers.load import load_runs
+from rolloutbench.report.json_output import as_json
 from tests.analysis.tables import write_arm
 
 CLEAN = """step,step_s,rollout_s,update_s,tokens,devices,quality
@@ -21,7 +22,7 @@ def read(tmp_path):
     def described(text, quality=0.5, **options):
         (tmp_path / "t.csv").write_text(text)
         (run,) = load_runs(tmp_path / "t.csv", **options)
-        return describe_run(run, quality)
+        return as_json(describe_run(run, quality))
 
     return described
 
@@ -66,7 +67,7 @@ def test_every_format_and_row_order_reads_alike(tmp_path, read, name, save):
     expected = read(CLEAN)
     save(pd.read_csv(tmp_path / "t.csv"), tmp_path / name)
     (run,) = load_runs(tmp_path / name)
-    assert describe_run(run, 0.5) == expected
+    assert as_json(describe_run(run, 0.5)) == expected
 
 
 def test_repeated_steps_count_in_the_cost_beside_the_surviving_path(read):

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from rolloutbench.analysis.describe import describe_run
-from rolloutbench.analysis.load import load_runs
+from rolloutbench.importers.load import load_runs
 from rolloutbench.report.answers import compare_arms, compose_arms
+from rolloutbench.report.json_output import as_json
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 if not (DATA / "expected.json").exists():
@@ -41,7 +42,7 @@ def timers(run):
 @having("sum_train_s")
 def test_a_verl_log_gives_its_totals(file):
     (run,), true = runs(file), EXPECTED[file]
-    shown, audit = describe_run(run), run.audit
+    shown, audit = as_json(describe_run(run)), run.audit
     assert (shown["steps"], *run.steps.number[[0, -1]]) == tuple(
         true[key] for key in ("n_steps", "first_step", "last_step")
     )
@@ -67,7 +68,7 @@ def test_a_verl_log_gives_its_totals(file):
 @having("targets")
 def test_a_verl_log_gives_its_cost_to_each_quality(file):
     (run,), true = runs(file), EXPECTED[file]
-    quality = describe_run(run)["quality"]
+    quality = as_json(describe_run(run))["quality"]
     assert len(run.evaluations) == true["n_val"]
     assert [quality[key] for key in ("first", "best", "final")] == pytest.approx(
         [true[f"val_{key}"] for key in ("first", "best", "last")], abs=1e-6
@@ -75,7 +76,7 @@ def test_a_verl_log_gives_its_cost_to_each_quality(file):
     scores = {key for key in true["all_val_keys"] if not key.endswith("/std")}
     assert {run.metric, *run.audit.other_quality_keys} == scores
     for target in true["targets"]:
-        cost = describe_run(run, target["q"])["cost_to_quality"]
+        cost = as_json(describe_run(run, target["q"]))["cost_to_quality"]
         assert (cost["reached"], cost["step"]) == (target["step"] is not None, target["step"])
         assert cost["seconds"] == close(target["cum_train_s"])
         if true["testing_inside_step"] and target["step"]:
@@ -96,7 +97,7 @@ def test_a_trainer_state_without_timers_has_steps_but_no_seconds(file):
     (run,), true = runs(file), EXPECTED[file]
     assert (run.steps.count, run.train_seconds, run.metric) == (true["n_steps"], None, None)
     (run,), target = runs(file, "reward"), true["train_reward_target"]
-    cost = describe_run(run, target["q"])["cost_to_quality"]
+    cost = as_json(describe_run(run, target["q"]))["cost_to_quality"]
     assert len(run.evaluations) == true["n_reward_rows"]
     assert (cost["step"], cost["seconds"], cost["tokens"]) == (target["step"], None, None)
 
@@ -104,7 +105,7 @@ def test_a_trainer_state_without_timers_has_steps_but_no_seconds(file):
 @having("sum_train_wait_s")
 def test_slime_merges_its_two_lines_a_step(file):
     (run,), true = runs(file), EXPECTED[file]
-    shown = describe_run(run)
+    shown = as_json(describe_run(run))
     assert (shown["steps"], shown["devices"]) == (true["n_steps"], true["n_gpus"])
     assert shown["train_seconds"] == close(true["sum_step_s"])
     assert shown["phases"]["rollout"] == close(true["sum_gen_s"])
@@ -116,7 +117,7 @@ def test_slime_merges_its_two_lines_a_step(file):
 @having("segments")
 def test_areal_gives_a_wait_and_a_run_for_each_launch(file):
     for run, true in zip(runs(file), EXPECTED[file]["segments"], strict=True):
-        shown = describe_run(run)
+        shown = as_json(describe_run(run))
         assert run.steps.number.tolist() == list(range(true["first_step"], true["last_step"] + 1))
         assert shown["wall_seconds"] == close(true["sum_timeperf_s"])
         assert shown["phases"]["rollout"] == close(true["sum_rollout_wait_s"])
@@ -130,10 +131,12 @@ def test_a_chart_gives_a_curve_for_each_run():
     assert [run.name for run in runs(PODS)] == list(true)
     for run, curve in zip(runs(PODS), true.values(), strict=True):
         assert (run.metric, len(run.evaluations)) == (EXPECTED[PODS]["val_key"], curve["n_val"])
-        assert describe_run(run)["quality"]["best"] == curve["best"]
+        assert as_json(describe_run(run))["quality"]["best"] == curve["best"]
         assert run.train_seconds == close(curve["last_time_s"])
         for q, seconds in curve["first_time_s"].items():
-            assert describe_run(run, float(q))["cost_to_quality"]["seconds"] == close(seconds)
+            assert as_json(describe_run(run, float(q)))["cost_to_quality"]["seconds"] == close(
+                seconds
+            )
 
 
 def test_a_target_that_most_seeds_miss_has_no_gain():

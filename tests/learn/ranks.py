@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from rolloutbench.learn import batching
 from rolloutbench.learn.sharded import ShardedLearner
-from rolloutbench.models import weights_of
+from rolloutbench.weights import weights_of
 from tests.learn.steps import SAMPLES
 from tests.toys import toy_model, toy_workload
 

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rolloutbench.errors import InputError
 from rolloutbench.learn import batching
 from rolloutbench.learn.learner import Learner
-from rolloutbench.models import copy_weights, weights_of
+from rolloutbench.weights import copy_weights, weights_of
 from tests.learn.steps import SAMPLES, gradient, step
 from tests.toys import ARCHITECTURES, forward_logprobs, toy_model, toy_workload
 

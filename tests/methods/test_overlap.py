@@ -5,10 +5,10 @@ from itertools import pairwise
 import pytest
 import torch
 
-from rolloutbench.engines.quantize import Quantizer
 from rolloutbench.errors import InputError
 from rolloutbench.methods import Market, Offer, View
-from rolloutbench.models import weights_of
+from rolloutbench.weights import weights_of
+from rolloutbench.workers.quantize import Quantizer
 from tests.scripts import method, run
 from tests.toys import toy_model
 

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from rolloutbench.protocol.study import Order, plan_study
+from rolloutbench.protocol.study import StudyRequest, plan_study
 from tests.protocol.conftest import PLANTED
 
 RELEASED = PLANTED.parents[1] / "released" / "a4d350e" / "study" / "study.json"
@@ -126,7 +126,9 @@ def test_a_stored_study_keeps_the_defaults_of_its_day(tmp_path):
         del methods["dapo"]["top_up"]
         methods["tailsieve"]["window"] = 3
 
-    order = Order("speedup", "dapo+tailsieve", overrides={"data.eval_limit": 32}, out=tmp_path)
+    order = StudyRequest(
+        "speedup", "dapo+tailsieve", overrides={"data.eval_limit": 32}, out=tmp_path
+    )
     study = stored(tmp_path, order, as_released)
     dapo, tailsieve = (info.params for info in study.arms[1].methods())
     assert (dapo["top_up"], tailsieve["window"], len(study.task.train)) == (None, 3, 256)
@@ -139,6 +141,8 @@ def test_a_method_recorded_by_its_bytes_is_not_taken_for_edited(tmp_path):
         settings["methods"]["Half"]["Half"]["code"] = digest
 
     assert (
-        stored(tmp_path, Order("speedup", f"{PLANTED}:Half", out=tmp_path), as_released).edited
+        stored(
+            tmp_path, StudyRequest("speedup", f"{PLANTED}:Half", out=tmp_path), as_released
+        ).edited
         == ()
     )

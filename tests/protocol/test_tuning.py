@@ -9,15 +9,15 @@ import pytest
 
 from rolloutbench.analysis.gains import GainName, gain
 from rolloutbench.config import load_workload
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.methods import registry
 from rolloutbench.protocol.grid import read_grid
 from rolloutbench.protocol.tuning import Pilot, tune
-from rolloutbench.run.arm import Arm
 from tests.analysis.records import memory_arm
 
 RATE = "train.learning_rate"
 WORKLOAD = load_workload("tiny", {RATE: 1.0})
-ARMS = [Arm("baseline", WORKLOAD), Arm("april", WORKLOAD, (registry.find("april"),))]
+ARMS = [ArmConfig("baseline", WORKLOAD), ArmConfig("april", WORKLOAD, (registry.find("april"),))]
 
 
 def tuned(cost, arms=ARMS, **changes):
@@ -84,7 +84,11 @@ def test_where_every_setting_misses_only_the_one_that_ends_highest_goes_on():
 
 
 def test_an_arm_on_fewer_devices_takes_the_choice_of_the_arm_that_it_copies():
-    arms = [ARMS[0], Arm("half", WORKLOAD, device_share=0.5), Arm("raw", WORKLOAD, tunable=False)]
+    arms = [
+        ARMS[0],
+        ArmConfig("half", WORKLOAD, device_share=0.5),
+        ArmConfig("raw", WORKLOAD, tunable=False),
+    ]
     tuning, made = tuned(valley({"baseline": 1}), arms)
     assert (set(tuning), {arm for arm, *_ in made}) == ({"baseline", "half"}, {"baseline"})
     assert (tuning["half"].same_as, tuning["half"].chosen) == ("baseline", {RATE: 1})

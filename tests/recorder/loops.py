@@ -1,7 +1,8 @@
 """A loop whose every duration the test chooses."""
 
 from rolloutbench.analysis.describe import describe_run
-from rolloutbench.analysis.load import load_runs
+from rolloutbench.importers.load import load_runs
+from rolloutbench.report.json_output import as_json
 
 
 def take_step(recorder, time, rollout=6, update=4, **counts):
@@ -13,7 +14,7 @@ def take_step(recorder, time, rollout=6, update=4, **counts):
 
 def shown(folder, quality=None, metric=None):
     (run,) = load_runs(folder, metric)
-    return describe_run(run, quality)
+    return as_json(describe_run(run, quality))
 
 
 def warned(run, words):

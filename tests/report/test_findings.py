@@ -9,6 +9,7 @@ from rolloutbench.analysis.matched import ranking_change
 from rolloutbench.analysis.study import load_study
 from rolloutbench.record.reader import read_run_info
 from rolloutbench.record.store import RunWriter
+from rolloutbench.report.json_output import as_json
 from rolloutbench.report.study import write_study
 from rolloutbench.report.summary import summarize
 from tests.analysis.records import start_run, step_tables, write_records
@@ -32,7 +33,7 @@ def study(folder, finding, arms, overrides=None):
 
 
 def summary_of(*args):
-    return summarize(load_study(study(*args)))
+    return as_json(summarize(load_study(study(*args))))
 
 
 def test_a_contrast_is_a_paired_t_interval_over_the_common_seeds():
@@ -81,13 +82,13 @@ def test_other_types_of_device_are_compared_in_money(tmp_path):
     config = {"model": "toy", "train": {"target_quality": 0.3}, "prices": {"small": 90.0}}
     cheap = arm("m", curve=LINEAR, devices=["small"] * 4, config=config, roles=["matched"])
     folder = study(tmp_path, "ranking_changed", {"m": cheap})
-    summary = summarize(load_study(folder))
+    summary = as_json(summarize(load_study(folder)))
     (found,) = summary["findings"]["matched_cost"]
     assert found["currency"] == "money" and found["at_budgets"][-1]["lead"]["level"]
     assert any("in money, not device-seconds" in warning for warning in summary["warnings"])
     plain = load_study(folder, 0.3)
     plain.info.findings.clear()
-    verdict = summarize(plain)["verdict"]
+    verdict = as_json(summarize(plain))["verdict"]
     assert "in money per step (gain 1.00" in verdict and "quality 0.3 (gain 1.00" in verdict
 
 
@@ -100,7 +101,7 @@ def test_a_control_that_fell_short_is_said_to(tmp_path):
         rows = step_tables(1, 1.0)["rollouts"]  # of 3, 5 and 8 tokens
         writer.write("rollouts", [row | {"reason": r} for row, r in zip(rows, each, strict=True)])
         writer.update(status="complete")
-    summary = summarize(load_study(folder))
+    summary = as_json(summarize(load_study(folder)))
     found = summary["findings"]["discarded"]
     keys = ("method", "control", "method_tokens", "control_tokens", "unmatched")
     assert [found[key] for key in keys] == [2, 1, 8, 3, 1]
@@ -139,7 +140,7 @@ def test_a_sweep_names_the_collapse_that_its_interval_hides(tmp_path):
         writer.append({"steps": [step_tables(1, 10 + seed)["steps"][0] | lagged]})
         writer.compact()
         writer.write("evals", [{"step": 0, "quality": 0.0}, {"step": 1, "quality": final}])
-    summary = summarize(load_study(tmp_path))
+    summary = as_json(summarize(load_study(tmp_path)))
     assert [row["worst_quality"] for row in summary["findings"]["staleness"]] == [0.4, 0.05]
     assert "no clear loss" in summary["verdict"]
     assert "worst run 0.05 against 0.40" in summary["verdict"]
@@ -154,6 +155,6 @@ def test_every_finding_waits_for_an_arm_that_has_not_run(tmp_path):
         "control": late | {"roles": ["control"]},
     }
     findings = ["discarded", "composition", "staleness", "ranking_changed", "acceptance"]
-    summary = write_study(write_records(tmp_path, {"baseline": arm(), **arms}, findings))
+    summary = as_json(write_study(write_records(tmp_path, {"baseline": arm(), **arms}, findings)))
     assert summary["verdict"].startswith("No verdict yet: a+b has no finished run")
     assert summary["findings"]["ranking_changed"] is None

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from rolloutbench.analysis.study import load_study
+from rolloutbench.report.json_output import as_json
 from rolloutbench.report.study import write_study
 from rolloutbench.report.summary import summarize
 from rolloutbench.report.terminal import print_study
@@ -15,7 +16,9 @@ ODD = "<script>a|b [bold]$x$"
 
 
 def summary_of(folder, findings=(), **arms):
-    return summarize(load_study(write_records(folder, {"baseline": BASELINE, **arms}, findings)))
+    return as_json(
+        summarize(load_study(write_records(folder, {"baseline": BASELINE, **arms}, findings)))
+    )
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +33,7 @@ def written(tmp_path_factory):
     }
     command = f"rolloutbench run speedup --out {folder} --workload '/home/some one/w.toml'"
     write_records(folder, arms, ["acceptance", "composition"], command)
-    return folder, write_study(folder)
+    return folder, as_json(write_study(folder))
 
 
 def test_the_summary_on_disk_is_the_one_returned(written):
@@ -106,14 +109,14 @@ def test_many_arms_get_a_count_as_the_verdict(tmp_path):
     arms = {f"arm{n}": {"paces": [10 * f, 11.1 * f, 12 * f]} for n, f in enumerate(factors)}
     arms |= {f"level{n}": {"paces": [11 + n / 10, 10, 12]} for n in range(3)}
     study = load_study(write_records(tmp_path, {"baseline": {"paces": [10, 11, 12]}, **arms}))
-    verdict = summarize(study)["verdict"]
+    verdict = as_json(summarize(study))["verdict"]
     assert verdict.startswith("Of 8 arms")
     assert "3 are cheaper and 2 costlier in wall seconds per step" in verdict
 
 
 def test_each_arm_has_a_checklist_that_another_arm_cannot_spoil(tmp_path):
     arms = {"baseline": BASELINE, "good": HALVED, "noisy": HALVED | {"timing_reliable": False}}
-    summary = write_study(write_records(tmp_path, arms))
+    summary = as_json(write_study(write_records(tmp_path, arms)))
 
     def lacking(holder):
         return [item["item"] for item in holder["checklist"] if not item["ok"]]

@@ -1,19 +1,19 @@
 import pytest
+from tests.cluster.test_emulated import FORMAT_1
 
-from rolloutbench.cluster.profile import load_profile
 from rolloutbench.config import load_workload
 from rolloutbench.run import calibration
-from rolloutbench.run.siting import choose_site
+from rolloutbench.run.choice import choose_resources
 from rolloutbench.tasks import load_task
-from tests.cluster.test_emulated import FORMAT_1
+from rolloutbench.virtual.profile import load_profile
 
 
 def test_calibration_recovers_the_costs_of_a_clock_whose_costs_are_known(monkeypatch):
     monkeypatch.setattr(calibration, "MAX_STEPS", 2)
     workload = load_workload("tiny", {"rollout.prompts_per_step": 8, "rollout.max_new_tokens": 40})
     task = load_task(workload)
-    with choose_site(workload, 2, "virtual", str(FORMAT_1)).open(workload, task) as rig:
-        found = calibration.calibrate(rig, workload, task)
+    with choose_resources(workload, 2, "virtual", str(FORMAT_1)).open(workload, task) as cluster:
+        found = calibration.calibrate(cluster, workload, task)
     known = load_profile(str(FORMAT_1))
     assert dict(found.device["cpu"]) == pytest.approx(dict(known.device["cpu"]), rel=1e-4)
     assert found.reward_s == pytest.approx(known.reward_s)

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from rolloutbench.cluster import hardware
-from rolloutbench.run.arm import Arm
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.run.pool import Pool, Silence
+from rolloutbench.run.resources import Resources
 from rolloutbench.run.runner import Job
-from rolloutbench.run.site import Site
+from rolloutbench.workers import hardware
 
 STEPS = 12
 
@@ -41,14 +41,20 @@ def made(monkeypatch):
             yield
             paused.remove(self.arm)
 
-    rig = SimpleNamespace(memory_bytes=lambda: 10)
+    cluster = SimpleNamespace(memory_bytes=lambda: 10)
     monkeypatch.setattr("rolloutbench.run.pool.Runner", Runner)
-    monkeypatch.setattr(Site, "open_many", lambda *args: nullcontext([rig] * args[-1]))
+    monkeypatch.setattr(Resources, "open_many", lambda *args: nullcontext([cluster] * args[-1]))
 
-    def make(free=100, devices=("cpu",), **site):
+    def make(free=100, devices=("cpu",), **resources):
         monkeypatch.setattr(hardware, "memory_bytes", lambda: (1000, free))
-        arms = [Arm("a", None), Arm("b", None), Arm("control", None, control_of="b")]
-        with Pool(Site(devices, **site), None, None, Silence(), lambda rig: None) as pool:
+        arms = [
+            ArmConfig("a", None),
+            ArmConfig("b", None),
+            ArmConfig("control", None, control_of="b"),
+        ]
+        with Pool(
+            Resources(devices, **resources), None, None, Silence(), lambda cluster: None
+        ) as pool:
             pool.make("run", [[Job(arm, 0, Path()) for arm in arms]])
         return steps
 

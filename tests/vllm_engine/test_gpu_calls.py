@@ -13,9 +13,9 @@ import pytest
 import torch
 
 from rolloutbench.errors import InputError, RunError
-from rolloutbench.models import weights_of
+from rolloutbench.weights import weights_of
 from tests.toys import request
-from tests.vllm_engine.rig import needs_vllm, policy, shared_engine, workload
+from tests.vllm_engine.engines import needs_vllm, policy, shared_engine, workload
 
 pytestmark = needs_vllm
 
@@ -51,10 +51,10 @@ def test_vllm_takes_every_setting_for_a_gpu(speculation):
     from vllm.config import SpeculativeConfig
 
     from rolloutbench.engines.vllm import launch
-    from rolloutbench.engines.vllm.layout import Layout
+    from rolloutbench.engines.vllm.layout import WeightLayout
 
     settings = workload(vllm={"speculation": speculation, "gpu_memory": 0.3})
-    given = launch.arguments(settings, Layout(settings), "ipc", 4, on_gpu=True)
+    given = launch.arguments(settings, WeightLayout(settings), "ipc", 4, on_gpu=True)
     inspect.signature(LLM).bind(**given)
     parsed = EngineArgs(**given)
     assert (parsed.gpu_memory_utilization, parsed.enable_sleep_mode) == (0.3, True)
@@ -94,9 +94,9 @@ def test_an_engine_with_requests_stays_awake(on_gpu):
 
 def test_ipc_updates_parse_and_hold_every_tensor_for_every_gpu(monkeypatch):
     from rolloutbench.engines.vllm import transfer
-    from rolloutbench.engines.vllm.layout import Layout
+    from rolloutbench.engines.vllm.layout import WeightLayout
 
-    receiver, layout, model = backend("ipc"), Layout(workload()), policy()
+    receiver, layout, model = backend("ipc"), WeightLayout(workload()), policy()
     with monkeypatch.context() as cuda:
         cuda.setattr(torch.cuda, "get_device_properties", lambda i: SimpleNamespace(uuid=f"u{i}"))
         cuda.setattr(torch.cuda, "synchronize", lambda gpu: None)

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from rolloutbench.errors import InputError, RunError
-from rolloutbench.models import weights_of
+from rolloutbench.weights import weights_of
 from tests.toys import generate, request
-from tests.vllm_engine.rig import needs_vllm, new_engine, policy, shared_engine, workload
+from tests.vllm_engine.engines import needs_vllm, new_engine, policy, shared_engine, workload
 
 pytestmark = needs_vllm
 

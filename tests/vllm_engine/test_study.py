@@ -7,7 +7,7 @@ import psutil
 
 from rolloutbench.record.reader import read_run_info, read_table
 from tests.cluster.runs import killed
-from tests.vllm_engine.rig import needs_vllm
+from tests.vllm_engine.engines import needs_vllm
 
 pytestmark = needs_vllm
 PROTOCOL_3 = Path(__file__).parents[2] / "protocols" / "protocol-3.toml"
@@ -17,7 +17,7 @@ SMALL += ["rollout.group_size=4", "rollout.max_new_tokens=48", "train.learning_r
 
 def workers():
     children = psutil.Process().children()
-    return [each for each in children if "rolloutbench.cluster.process" in each.cmdline()]
+    return [each for each in children if "rolloutbench.workers.process" in each.cmdline()]
 
 
 def test_protocol_3_and_an_asynchronous_arm_finish_after_an_engine_was_killed(cli, tmp_path):

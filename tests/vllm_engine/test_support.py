@@ -9,9 +9,9 @@ import pytest
 from rolloutbench.config import load_workload
 from rolloutbench.engines.vllm import support
 from rolloutbench.errors import InputError
+from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.methods import registry
 from rolloutbench.ports import Capability
-from rolloutbench.run.arm import Arm
 
 
 def have(monkeypatch, **versions):
@@ -51,11 +51,14 @@ def test_only_a_gpu_drafts_and_never_from_a_requests_history():
 
 @pytest.mark.parametrize("method", ["history-draft", "tailsieve+history-draft"])
 def test_a_gpu_takes_the_arms_of_protocol_3_and_drafts_at_one_depth_in_both(method):
-    arm, devices = Arm("arm", load_workload("tiny"), tuple(registry.parse(method))), ["GPU"] * 2
-    arm.require(support.capabilities(on_gpu=True), devices, "vllm")
-    assert arm.check(devices).engine.draft_depth == 4
+    arm, devices = (
+        ArmConfig("arm", load_workload("tiny"), tuple(registry.parse(method))),
+        ["GPU"] * 2,
+    )
+    arm.on(devices).require(support.capabilities(on_gpu=True), "vllm")
+    assert arm.on(devices).plan.engine.draft_depth == 4
     with pytest.raises(InputError, match="use --engine torch"):
-        arm.require(support.capabilities(on_gpu=False), devices, "vllm")
+        arm.on(devices).require(support.capabilities(on_gpu=False), "vllm")
 
 
 def test_telemetry_is_off_and_the_address_local_before_vllm_can_be_imported():

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from rolloutbench.errors import InputError, RunError
-from rolloutbench.models import weights_of
 from rolloutbench.types import Finish
+from rolloutbench.weights import weights_of
 from tests.toys import drain, forward_logprobs, generate, request
-from tests.vllm_engine.rig import (
+from tests.vllm_engine.engines import (
     CONTEXT,
     LONG_PROMPT,
     MAX_BATCH,

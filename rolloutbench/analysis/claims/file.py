@@ -11,14 +11,14 @@ from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.intervals import CONFIRMATORY_PAIRS
 from rolloutbench.analysis.power import MAX_SEEDS
 from rolloutbench.errors import InputError, suggest
-from rolloutbench.files.settings import Section, read_toml, validate
+from rolloutbench.files.settings import StrictModel, read_toml, validate
 
 MAX_CLAIMS = 500
 
 _AFRESH = ("method", "baseline_method", "workload", "seeds", "clock", "steps", "profile", "set")
 
 
-class Claim(Section):
+class Claim(StrictModel):
     name: str
     gain: GainName
     at_least: Annotated[float, Field(gt=0)]
@@ -73,7 +73,7 @@ class Claim(Section):
         return self
 
 
-class _ClaimsFile(Section):
+class _ClaimsFile(StrictModel):
     claim: list[Claim] = Field(default_factory=list)
 
 

@@ -30,10 +30,10 @@ from rolloutbench.analysis.replicates import (
     replicates,
     was_tuned,
 )
-from rolloutbench.analysis.run import Evaluation
 from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.analysis.window import common_window, last_common_evaluations
 from rolloutbench.errors import InputError
+from rolloutbench.record.run import Evaluation
 from rolloutbench.types import Mode
 
 ALPHA = 0.05  # of a whole file of claims
@@ -52,7 +52,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Check:
     """One of the things that a verdict rests on."""
 
     verdict: Verdict
@@ -80,7 +80,7 @@ class Outcome:
     quality: float | None  # the target of C(q), where the gain has one
     baseline_tuned: bool | None
     loss: QualityLoss | None
-    findings: tuple[Finding, ...]
+    findings: tuple[Check, ...]
     differences: tuple[Difference, ...]
     warnings: tuple[str, ...]
 
@@ -163,16 +163,16 @@ def _target(claim: Claim, runs: Runs) -> float | None:
     return quality
 
 
-def _conduct(baseline: Runs, candidate: Runs) -> Iterator[Finding]:
+def _conduct(baseline: Runs, candidate: Runs) -> Iterator[Check]:
     for method in inert_methods(candidate):
-        yield Finding(Verdict.FAIL, f"{method} never acted, so no gain is its doing.")
+        yield Check(Verdict.FAIL, f"{method} never acted, so no gain is its doing.")
     for method in inert_methods(baseline):
-        yield Finding(Verdict.INCONCLUSIVE, f"The baseline's {method} never acted.")
+        yield Check(Verdict.INCONCLUSIVE, f"The baseline's {method} never acted.")
     runs = [*baseline, *candidate]
     if grown := outgrown(runs):
-        yield Finding(Verdict.INCONCLUSIVE, grown)
+        yield Check(Verdict.INCONCLUSIVE, grown)
     if unfinished := sum(not run.finished for run in runs):
-        yield Finding(
+        yield Check(
             Verdict.INCONCLUSIVE,
             f"Of {len(runs)} runs, {unfinished} did not finish, and the rest may be the lucky "
             "ones; finish the study.",
@@ -181,16 +181,16 @@ def _conduct(baseline: Runs, candidate: Runs) -> Iterator[Finding]:
 
 def _judge_gain(
     claim: Claim, ours: Runs, theirs: Runs, quality: float | None, alpha: float
-) -> Iterator[Finding]:
+) -> Iterator[Check]:
     runs, name = [*ours, *theirs], claim.gain
     costs = arm_costs(name, [ours, theirs], quality)
     if costs is None or (evidence := log_ratios(costs[:1], costs[1:])) is None:
         reason = f"The {name} gain is unknown: {why_unknown(name, ours, theirs, quality)}."
-        yield Finding(Verdict.INCONCLUSIVE, reason)
+        yield Check(Verdict.INCONCLUSIVE, reason)
         return
     window = common_window([ours, theirs])
     if not name.needs_quality:
-        yield from (Finding(Verdict.INCONCLUSIVE, doubt) for doubt in window.doubts())
+        yield from (Check(Verdict.INCONCLUSIVE, doubt) for doubt in window.doubts())
         if window.partial:
             return
     doubts = [
@@ -198,7 +198,7 @@ def _judge_gain(
         *(learning_doubts(ours, theirs) if name.needs_quality else ()),
     ]
     if doubts:
-        yield Finding(Verdict.INCONCLUSIVE, " ".join(doubts))
+        yield Check(Verdict.INCONCLUSIVE, " ".join(doubts))
         return
     finding = _decide(
         evidence, math.log(claim.at_least), alpha, f"{name} gain", f"at least {claim.at_least:g}"
@@ -212,12 +212,12 @@ def _judge_gain(
 
 def _judge_loss(
     claim: Claim, allowed: float, ours: Runs, theirs: Runs, alpha: float
-) -> tuple[QualityLoss, Finding]:
+) -> tuple[QualityLoss, Check]:
     """A gain per step is paid for at equal steps, and a gain to quality at each run's end."""
 
-    def unknown(why: str) -> tuple[QualityLoss, Finding]:
+    def unknown(why: str) -> tuple[QualityLoss, Check]:
         reasons = [f"The quality loss is unknown: {why}.", *learning_doubts(ours, theirs)]
-        return QualityLoss(), Finding(Verdict.INCONCLUSIVE, " ".join(reasons))
+        return QualityLoss(), Check(Verdict.INCONCLUSIVE, " ".join(reasons))
 
     if not all(run.evaluations for run in (*ours, *theirs)):
         return unknown("not every run was evaluated")
@@ -249,7 +249,7 @@ def _judge_loss(
     change = float(sum(term.mean() for term in terms))
     loss = QualityLoss(*(0.0 - x if math.isfinite(x) else None for x in (change, high, low)))
     if doubts := " ".join(learning_doubts(ours, theirs)):
-        return loss, Finding(Verdict.INCONCLUSIVE, doubts)
+        return loss, Check(Verdict.INCONCLUSIVE, doubts)
     return loss, _decide(evidence, -allowed, alpha, "quality loss", f"at most {allowed:g}")
 
 
@@ -271,7 +271,7 @@ def _with_scoring_noise(
     return replace(evidence, lows=samples, highs=samples)
 
 
-def _decide(evidence: Evidence, level: float, alpha: float, subject: str, claimed: str) -> Finding:
+def _decide(evidence: Evidence, level: float, alpha: float, subject: str, claimed: str) -> Check:
     """Whether an effect is at least `level`."""
     low, high = evidence.bounds(alpha)
     warning = None
@@ -284,13 +284,13 @@ def _decide(evidence: Evidence, level: float, alpha: float, subject: str, claime
             "open. A claim asks about one side only, so its one-sided bound is closer."
         )
     if low >= level - ROUNDING:
-        return Finding(Verdict.PASS, f"The bounds show a {subject} of {claimed}.", None, warning)
+        return Check(Verdict.PASS, f"The bounds show a {subject} of {claimed}.", None, warning)
     if high < level - ROUNDING:
         reason = f"The bounds rule out a {subject} of {claimed}."
-        return Finding(Verdict.FAIL, reason, None, warning)
+        return Check(Verdict.FAIL, reason, None, warning)
     seeds = seeds_needed(evidence, level, alpha)
     reason = f"The bounds leave open whether the {subject} is {claimed}."
-    return Finding(Verdict.INCONCLUSIVE, f"{reason} {advice(evidence, level, seeds)}", seeds)
+    return Check(Verdict.INCONCLUSIVE, f"{reason} {advice(evidence, level, seeds)}", seeds)
 
 
 def _no_spread(evidence: Evidence) -> bool:

@@ -14,10 +14,10 @@ from rolloutbench.analysis.exploration.survey import skipped_prompts, survey
 from rolloutbench.analysis.exploration.tally import Tally
 from rolloutbench.analysis.intervals import CONFIDENCE, gather
 from rolloutbench.analysis.replicates import replicates
-from rolloutbench.analysis.run import Run
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.importers.trace import open_records
 from rolloutbench.record.reader import read_parts, read_table
+from rolloutbench.record.run import Run
 from rolloutbench.types import Mode
 
 LATE_SHARE = 0.25  # of a run's steps: its end

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rolloutbench.analysis.run import Floats
 from rolloutbench.importers.trace import Part
 from rolloutbench.importers.trace_columns import FATES
 from rolloutbench.importers.trace_order import GOLDEN, MAX_PART_ROWS, Integers, changes, codes
+from rolloutbench.record.run import Floats
 from rolloutbench.types import Fate
 
 NO_STEP = -1

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rolloutbench.analysis.exploration.groups import NO_STEP, Groups, listed
-from rolloutbench.analysis.run import Floats
 from rolloutbench.importers.trace_order import Integers, changes
+from rolloutbench.record.run import Floats
 from rolloutbench.types import Fate
 
 RARE = 0.25  # the highest pass rate at which a success is lucky

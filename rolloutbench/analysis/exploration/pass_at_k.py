@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rolloutbench.analysis.run import Floats
 from rolloutbench.importers.trace_order import Integers
+from rolloutbench.record.run import Floats
 
 
 def pass_at(k: int | Integers, samples: Integers, successes: Integers) -> Floats:

@@ -11,8 +11,8 @@ from rolloutbench.analysis.exploration.ability import Tries, ability_sums, descr
 from rolloutbench.analysis.exploration.groups import NO_STEP, Groups
 from rolloutbench.analysis.exploration.lucky import Lucky, describe_lucky, lucky_sums
 from rolloutbench.analysis.exploration.pass_at_k import doublings, pass_at
-from rolloutbench.analysis.run import Floats
 from rolloutbench.importers.trace_order import Integers
+from rolloutbench.record.run import Floats
 
 _DIGITS = 12  # past these, a figure would depend on the order in which its parts were added
 

@@ -14,7 +14,7 @@ from rolloutbench import seeds
 from rolloutbench.config import Workload
 from rolloutbench.engines.sequence import Running
 from rolloutbench.engines.vllm import environment, launch, plugins, support
-from rolloutbench.engines.vllm.layout import Layout
+from rolloutbench.engines.vllm.layout import WeightLayout
 from rolloutbench.engines.vllm.transfer import NcclGroup, Update, by_file, by_ipc, free_gpu_memory
 from rolloutbench.errors import DivergedError, InputError, RunError
 from rolloutbench.ports import Chunk, Request, Weights
@@ -53,7 +53,7 @@ class VllmEngine:
         kind = _DRAFTERS[workload.vllm.speculation]
         self.drafter = f"vLLM {kind}, depth {draft_depth}" if draft_depth else None
         self._workload, self._stop_ids = workload, stop_ids
-        self._layout = Layout(workload)
+        self._layout = WeightLayout(workload)
         self._backend = plugins.FILES if transfer == "files" else "ipc"
         environment.choose_model_runner(workload.vllm.speculation)
         self._llm = launch.start(

@@ -15,7 +15,7 @@ from vllm.config import WeightTransferConfig
 
 from rolloutbench.config import Workload
 from rolloutbench.engines.vllm import environment, plugins
-from rolloutbench.engines.vllm.layout import Layout
+from rolloutbench.engines.vllm.layout import WeightLayout
 from rolloutbench.errors import InputError, RunError
 
 CPU_CACHE_BYTES = 2**31  # for one replica; left alone, vLLM takes most of the machine's memory
@@ -31,7 +31,7 @@ MEMORY_MEND = (
 
 
 def arguments(
-    workload: Workload, layout: Layout, backend: str, draft_depth: int | None, on_gpu: bool
+    workload: Workload, layout: WeightLayout, backend: str, draft_depth: int | None, on_gpu: bool
 ) -> dict[str, Any]:
     settings = workload.vllm
     # vLLM's workers take over torch.distributed, and cannot open an IPC handle made in their own
@@ -143,7 +143,7 @@ def _speculation(workload: Workload, depth: int) -> dict[str, Any]:
     return config
 
 
-def _cpu_cache_bytes(workload: Workload, layout: Layout) -> int:
+def _cpu_cache_bytes(workload: Workload, layout: WeightLayout) -> int:
     config, rollout = layout.config, workload.rollout
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads

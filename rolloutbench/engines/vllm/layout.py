@@ -10,7 +10,7 @@ from rolloutbench.errors import InputError, RunError
 from rolloutbench.ports import Weights
 
 
-class Layout:
+class WeightLayout:
     """Read from the model's config alone, so a sender and its receivers agree without a word."""
 
     def __init__(self, workload: Workload) -> None:

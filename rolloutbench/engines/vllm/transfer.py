@@ -33,7 +33,7 @@ from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
 
 from rolloutbench.config import Workload
 from rolloutbench.engines.vllm import environment
-from rolloutbench.engines.vllm.layout import Layout
+from rolloutbench.engines.vllm.layout import WeightLayout
 from rolloutbench.errors import InputError, RunError
 from rolloutbench.ports import Weights
 
@@ -42,7 +42,7 @@ Update = dict[str, Any]  # what one call of vLLM's `update_weights` is given
 IPC_TENSORS = 16  # in one call; bounds the memory that an update borrows on each GPU
 
 
-def by_file(layout: Layout, weights: Weights) -> Iterator[Update]:
+def by_file(layout: WeightLayout, weights: Weights) -> Iterator[Update]:
     with tempfile.TemporaryDirectory(prefix="rolloutbench-") as folder:
         path = Path(folder, "weights.safetensors")
         try:
@@ -56,7 +56,7 @@ def by_file(layout: Layout, weights: Weights) -> Iterator[Update]:
         yield {"path": str(path)}
 
 
-def by_ipc(layout: Layout, weights: Weights, gpus: int) -> Iterator[Update]:
+def by_ipc(layout: WeightLayout, weights: Weights, gpus: int) -> Iterator[Update]:
     """A worker of vLLM opens only handles to its own GPU, so each GPU gets a copy.
 
     vLLM's own IPC sender would need a learner process on each of them.
@@ -115,7 +115,7 @@ class NcclGroup:
 
 class NcclSender:
     def __init__(self, workload: Workload, group: NcclGroup) -> None:
-        self._source = _Source(Layout(workload))
+        self._source = _Source(WeightLayout(workload))
         self._trainer = WeightTransferTrainerFactory.trainer_init(
             NCCLTrainerInitInfo(**group.sender(), rank=0), client=_Replicas(), source=self._source
         )
@@ -134,7 +134,7 @@ class NcclSender:
 
 
 class _Source(WeightSource):
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: WeightLayout) -> None:
         self.layout = layout
         self.weights: Weights = {}
 

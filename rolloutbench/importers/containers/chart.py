@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rolloutbench.errors import InputError
-from rolloutbench.files.tables import Table
+from rolloutbench.files.tables import DataTable
 from rolloutbench.importers.containers.rows import STEP_KEYS, step_in
 from rolloutbench.importers.keymap import Vocabulary
 from rolloutbench.importers.sheet import Collector, Sheet
@@ -21,9 +21,9 @@ def is_chart(columns: Sequence[str]) -> bool:
     return 0 < len(lines) < len(columns) and (twins or len(lines) == len(columns) - 1)
 
 
-def read_charts(tables: Sequence[Table], vocabulary: Vocabulary) -> Iterator[Sheet]:
+def read_charts(tables: Sequence[DataTable], vocabulary: Vocabulary) -> Iterator[Sheet]:
     """A sheet for each run. Charts of different keys add up, if they have the same kind of axis."""
-    lines: dict[tuple[str, bool], list[tuple[Table, str, str]]] = {}
+    lines: dict[tuple[str, bool], list[tuple[DataTable, str, str]]] = {}
     for table in tables:
         timed = _is_time(_axis(table))
         for column in (column for column in table.columns if " - " in column):
@@ -55,7 +55,7 @@ def read_charts(tables: Sequence[Table], vocabulary: Vocabulary) -> Iterator[She
         yield collector.sheet(run or "run", CONTAINER, stepless=timed, started=0.0)
 
 
-def _axis(table: Table) -> str:
+def _axis(table: DataTable) -> str:
     others = [column for column in table.columns if " - " not in column]
     for column in others:
         if _is_time(column) or column.endswith("step"):
@@ -70,7 +70,7 @@ def _is_time(axis: str) -> bool:
     return bool(_TIME_AXIS.search(axis)) and not _OTHER_CLOCK.search(axis)
 
 
-def _time(table: Table, index: int, axis: str) -> float:
+def _time(table: DataTable, index: int, axis: str) -> float:
     seconds = table.number(index, axis)
     if seconds is None or not 0 <= seconds < 1e9:
         raise InputError(

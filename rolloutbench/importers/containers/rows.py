@@ -8,7 +8,7 @@ from typing import Any
 from rolloutbench.errors import InputError
 from rolloutbench.files.numerals import readings
 from rolloutbench.files.stream import Stream
-from rolloutbench.files.tables import Table
+from rolloutbench.files.tables import DataTable
 from rolloutbench.files.text import MIB, decode, unfenced
 from rolloutbench.importers.keymap import Vocabulary
 from rolloutbench.importers.sheet import MAX_RUNS, MAX_STEP, MAX_VALUE, Collector, NotALog, Sheet
@@ -74,7 +74,7 @@ def read_state(stream: Stream, collector: Collector, name: str) -> Sheet:
     return collector.sheet(name, STATE, hint="trl")
 
 
-def read_histories(table: Table, vocabulary: Vocabulary, name: str) -> list[Sheet]:
+def read_histories(table: DataTable, vocabulary: Vocabulary, name: str) -> list[Sheet]:
     """A sheet for each `run` and `seed`, where the table has such columns."""
     label = next((key for key in ("run", "run_name", "run_id") if key in table.columns), "")
     groups: dict[str, list[int]] = {}
@@ -90,7 +90,7 @@ def read_histories(table: Table, vocabulary: Vocabulary, name: str) -> list[Shee
     ]
 
 
-def _read_history(table: Table, indices: list[int], collector: Collector, name: str) -> Sheet:
+def _read_history(table: DataTable, indices: list[int], collector: Collector, name: str) -> Sheet:
     """A column for each key, as W&B's API gives it, or a row for each value."""
     counters = [key for key in STEP_KEYS if key in table.columns]
     clock = next((key for key in CLOCK_KEYS if key in table.columns), None)
@@ -120,7 +120,7 @@ def _read_history(table: Table, indices: list[int], collector: Collector, name: 
     return collector.sheet(name, TABLE, started=0.0 if clock == "_runtime" else None)
 
 
-def step_in(table: Table, index: int, counters: list[str]) -> int:
+def step_in(table: DataTable, index: int, counters: list[str]) -> int:
     numbers = (table.number(index, key) for key in counters)
     step = next((number for number in numbers if number is not None), math.nan)
     if not (step.is_integer() and 0 <= step <= MAX_STEP):
@@ -131,7 +131,7 @@ def step_in(table: Table, index: int, counters: list[str]) -> int:
     return int(step)
 
 
-def _clock(table: Table, index: int, column: str | None) -> float:
+def _clock(table: DataTable, index: int, column: str | None) -> float:
     try:
         value = table.number(index, column) if column else None
     except InputError:  # a date in words: the timers do not need it

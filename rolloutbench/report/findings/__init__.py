@@ -1,7 +1,9 @@
 """What a protocol adds to the common head. `FINDINGS` has one entry for each key it may list."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_type_hints
+
+from typing_extensions import TypedDict
 
 from rolloutbench.analysis.decision import best_against_best
 from rolloutbench.analysis.study import Study
@@ -17,36 +19,47 @@ from rolloutbench.report.findings import (
 )
 from rolloutbench.report.findings.base import Finding
 from rolloutbench.report.verdict import Answer
-from rolloutbench.report.words import Json
 
-FINDINGS: dict[str, Finding] = {
-    "acceptance": acceptance.FINDING,
-    "composition": composition.FINDING,
-    "discarded": discarded.FINDING,
-    "fair": fair.FINDING,
-    "sweep": sweep.FINDING,
-    "staleness": staleness.FINDING,
-    "ranking_changed": ranking.FINDING,
+FINDINGS: dict[str, Finding[Any]] = {
+    module.FINDING.key: module.FINDING
+    for module in (acceptance, composition, discarded, fair, ranking, staleness)
 }
+_ALL = {**FINDINGS, "sweep": sweep.FINDING}  # a sweep is judged whether a protocol asks or not
+
+if TYPE_CHECKING:
+    from rolloutbench.report.results import Summary
+
+    Findings = dict[str, Any]
+else:  # for the JSON and its schema: each key has the type that its finding returns
+    _TYPES = {
+        key: get_type_hints(make)["return"]
+        for each in _ALL.values()
+        for key, make in [(each.key, each.brief), (each.detail_key or each.key, each.compute)]
+        if make
+    }
+    Findings = TypedDict("Findings", _TYPES, total=False)
 
 
-def find_all(study: Study) -> tuple[dict[str, Any], dict[str, str], Answer | None]:
+def find(protocol: str, key: str) -> Finding[Any]:
+    if key not in FINDINGS:
+        raise InputError(f'{protocol}: no finding is named "{key}"; {suggest(key, FINDINGS)}')
+    return FINDINGS[key]
+
+
+def find_all(study: Study) -> tuple[Findings, dict[str, str], Answer | None]:
     """A summary's `findings` and `findings_in_words`, and the first finding's answer."""
     values, texts, answers = {}, {}, []
-    for key in [*(["sweep"] if best_against_best(study) else []), *study.info.findings]:
-        if key not in FINDINGS:
-            hint = suggest(key, FINDINGS)
-            raise InputError(f'{study.info.protocol}: no finding is named "{key}"; {hint}')
-        finding = FINDINGS[key]
+    listed = [find(study.info.protocol, key) for key in study.info.findings]
+    for finding in [*([sweep.FINDING] if best_against_best(study) else []), *listed]:
         found = finding.compute(study)
-        values[key] = finding.brief(found)
-        values[finding.detail_key or key] = found
-        texts[key] = finding.words(found)
+        values[finding.key] = finding.brief and finding.brief(found)
+        values[finding.detail_key or finding.key] = found
+        texts[finding.key] = finding.words(found)
         answers.append(finding.answer(study, found))
     return values, texts, next(filter(None, answers), None)
 
 
-def in_summary(summary: Json) -> Iterator[tuple[str, Any, str]]:
-    """The key of each finding, what it computed, and its words."""
-    for key, text in summary["findings_in_words"].items():
-        yield key, summary["findings"][FINDINGS[key].detail_key or key], text
+def in_summary(summary: "Summary") -> Iterator[tuple[Finding[Any], Any, str]]:
+    """Each finding, what it computed, and its words."""
+    for key, text in summary.findings_in_words.items():
+        yield _ALL[key], summary.findings[_ALL[key].detail_key or key], text

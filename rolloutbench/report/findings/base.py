@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from rolloutbench.analysis.contrasts import Contrast
 from rolloutbench.analysis.intervals import Gain
@@ -10,31 +10,24 @@ from rolloutbench.analysis.study import Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.verdict import Answer
-from rolloutbench.report.words import Json
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
-class Finding:
-    """`compute` gives JSON, and the others are given that JSON. Its figures are in `charts`."""
+class Finding(Generic[Found]):
+    """`compute` gives dataclasses, which are its JSON. Its figures, if any, are in `charts`."""
 
+    key: str  # in a protocol's `findings`, and in summary.json
     title: str
-    compute: Callable[[Study], Any]
-    words: Callable[[Any], str]
-    tables: Callable[[Any], list[Table]]
-    answer: Callable[[Study, Any], Answer | None]
-    # Where the finding's own key holds only `brief` of the JSON, the key that holds all of it.
+    compute: Callable[[Study], Found]
+    words: Callable[[Found], str]
+    tables: Callable[[Found], list[Table]]
+    answer: Callable[[Study, Found], Answer | None]
+    # Where the finding's own key holds only `brief` of the result, the key that holds all of it.
     detail_key: str | None = None
-    brief: Callable[[Any], Any] = lambda found: found
+    brief: Callable[[Found], Any] | None = None
     leads: bool = False  # it comes first in the report, since the common head alone would mislead
-
-
-def side(contrast: Json) -> int:
-    return Contrast(low=contrast["low"], high=contrast["high"]).side
-
-
-def gain_side(gain: Json) -> int:
-    bounds = Gain(low=gain["low"], high=gain["high"])
-    return int(bounds.above(1)) - int(bounds.below(1))
 
 
 def level(confidence: float) -> str:
@@ -45,24 +38,24 @@ def signed(value: float | None) -> str:
     return words.UNKNOWN if value is None else f"{value:+.3f}"
 
 
-def contrast_phrase(contrast: Json) -> str:
-    if contrast["level"]:
+def contrast_phrase(contrast: Contrast) -> str:
+    if contrast.level:
         return "equal on every seed"
     interval = _between(contrast)
-    spread = f"{level(contrast['confidence'])} interval {interval}" if interval else "no interval"
-    return f"{signed(contrast['difference'])}, {spread}"
+    spread = f"{level(contrast.confidence)} interval {interval}" if interval else "no interval"
+    return f"{signed(contrast.difference)}, {spread}"
 
 
-def contrast_cell(contrast: Json) -> str:
+def contrast_cell(contrast: Contrast) -> str:
     interval = _between(contrast)
-    return signed(contrast["difference"]) + (f"\n({interval})" if interval else "")
+    return signed(contrast.difference) + (f"\n({interval})" if interval else "")
 
 
-def gain_phrase(gain: Json) -> str:
+def gain_phrase(gain: Gain) -> str:
     interval = words.bounds(gain)
-    if gain["ratio"] is None:
+    if gain.ratio is None:
         return interval or "unknown"
-    return f"{words.ratio(gain['ratio'])} ({interval or 'no interval'})"
+    return f"{words.ratio(gain.ratio)} ({interval or 'no interval'})"
 
 
 def sentence(clause: str) -> str:
@@ -74,7 +67,7 @@ def evidence(n: int) -> str:
     return f"This rests on {words.count(n, 'run')} of each arm{doubt}."
 
 
-def _between(contrast: Json) -> str | None:
-    if contrast["low"] is None:
+def _between(contrast: Contrast) -> str | None:
+    if contrast.low is None:
         return None
-    return f"{signed(contrast['low'])} to {signed(contrast['high'])}"
+    return f"{signed(contrast.low)} to {signed(contrast.high)}"

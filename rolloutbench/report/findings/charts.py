@@ -10,16 +10,20 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
 
+from rolloutbench.analysis.acceptance import Acceptance
 from rolloutbench.analysis.contrasts import final_qualities, mean_of
 from rolloutbench.analysis.gains import GainName
+from rolloutbench.analysis.intervals import Gain
+from rolloutbench.analysis.matched import Standing
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Chart
 from rolloutbench.report.curves import acceptance_chart, arm_axes
-from rolloutbench.report.findings.composition import COSTS, climbs
-from rolloutbench.report.findings.discarded import compared_arms
-from rolloutbench.report.findings.ranking import SPEND
-from rolloutbench.report.findings.staleness import series
+from rolloutbench.report.findings.composition import COSTS, PairInteraction, climbs
+from rolloutbench.report.findings.discarded import AgainstChance, compared_arms
+from rolloutbench.report.findings.fair import AgainstTuned
+from rolloutbench.report.findings.ranking import SPEND, MatchedCost
+from rolloutbench.report.findings.staleness import AtBound, series
 from rolloutbench.report.sharing import without_paths
 from rolloutbench.report.style import (
     CROWD,
@@ -34,7 +38,6 @@ from rolloutbench.report.style import (
     new_figure,
     ratio_ticks,
 )
-from rolloutbench.report.words import Json
 
 LADDER_REACH = 8  # an interval is cut at this factor from its gain
 HEAT_REACH = 2.0  # the delta, or its inverse, that gets the full colour
@@ -44,15 +47,15 @@ def _named(study: Study) -> dict[str, Arm]:
     return {without_paths(arm.name): arm for arm in study.arms}
 
 
-def _acceptance(study: Study, rows: Sequence[Json]) -> list[Chart]:
+def _acceptance(study: Study, rows: Sequence[Acceptance]) -> list[Chart]:
     return [chart] if (chart := acceptance_chart(rows)) else []
 
 
-def _discarded(study: Study, found: Json) -> list[Chart]:
+def _discarded(study: Study, found: AgainstChance) -> list[Chart]:
     method, control = compared_arms(study)
     arms, colours = [study.baseline, control, method], arm_colours(study)
     finals = [final_qualities(arm.runs) for arm in arms]
-    if not (found["method"] and all(finals)):
+    if not (found.method and all(finals)):
         return []
     figure = new_figure()
     axes = figure.subplots()
@@ -75,21 +78,21 @@ def _discarded(study: Study, found: Json) -> list[Chart]:
     return [Chart("random-control", caption, figure)]
 
 
-def _composition(study: Study, entries: Sequence[Json]) -> list[Chart]:
+def _composition(study: Study, entries: Sequence[PairInteraction]) -> list[Chart]:
     if not entries:
         return []
     draw = _ladder if climbs(entries) else _heat_map
-    return [chart for name in entries[0]["by_gain"] if (chart := draw(study, entries, name))]
+    return [chart for name in entries[0].by_gain if (chart := draw(study, entries, name))]
 
 
-def _ladder(study: Study, entries: Sequence[Json], name: str) -> Chart | None:
+def _ladder(study: Study, entries: Sequence[PairInteraction], name: GainName) -> Chart | None:
     arms, colours = _named(study), arm_colours(study)
 
-    def gain(arm: str) -> Json:
-        return study.comparisons[arms[arm].name].gains[GainName(name)].as_json()
+    def gain(arm: str) -> Gain:
+        return study.comparisons[arms[arm].name].gains[name]
 
-    rungs = [entries[0]["a"], *(entry["both"] for entry in entries)]
-    ratios = [gain(rung)["ratio"] for rung in rungs]
+    rungs = [entries[0].a, *(entry.both for entry in entries)]
+    ratios = [gain(rung).ratio for rung in rungs]
     if not any(ratios):
         return None
     figure = new_figure(1.2 + 0.55 * len(rungs))
@@ -97,19 +100,19 @@ def _ladder(study: Study, entries: Sequence[Json], name: str) -> Chart | None:
     axes.plot([ratio or math.nan for ratio in ratios], range(len(rungs)), color=CROWD, zorder=1)
     for row, (rung, ratio) in enumerate(zip(rungs, ratios, strict=True)):
         if ratio:
-            low, high, colour = gain(rung)["low"], gain(rung)["high"], colours[arms[rung]]
+            low, high, colour = gain(rung).low, gain(rung).high, colours[arms[rung]]
             if low or high:
                 ends = np.clip([low or 0, high or math.inf], ratio / LADDER_REACH, None)
                 axes.plot(ends.clip(max=ratio * LADDER_REACH), [row, row], color=colour, lw=2.2)
             axes.plot(ratio, row, "o", color=colour, ms=7)
     for row, entry in enumerate(entries, start=1):
-        if (before := ratios[row - 1]) and (alone := gain(entry["b"])["ratio"]):
+        if (before := ratios[row - 1]) and (alone := gain(entry.b).ratio):
             axes.plot(before * alone, row, "D", color=INK, markerfacecolor="none", ms=8)
     axes.axvline(1, color=INK, linewidth=0.9, zorder=1)
     axes.set(xscale="log", xlabel=f"gain over the baseline, in cost {COSTS[name]}")
     axes.set_xticks(ticks := ratio_ticks(*axes.get_xlim()), list(map(words.ratio, ticks)))
     axes.minorticks_off()
-    added = [f"+ {label(e['b'], 22)}\n({e['by_gain'][name]['verdict']})" for e in entries]
+    added = [f"+ {label(e.b, 22)}\n({e.by_gain[name].verdict})" for e in entries]
     name_rows(axes, [label(rungs[0], 22), *added])
     caption = (
         f"Each rung's gain in cost {COSTS[name]}, with its 95% interval, cut at a factor of "
@@ -119,22 +122,26 @@ def _ladder(study: Study, entries: Sequence[Json], name: str) -> Chart | None:
     return Chart(f"ladder-{name}".replace("_", "-"), caption, figure)
 
 
-def _heat_map(study: Study, entries: Sequence[Json], name: str) -> Chart | None:
-    if all(entry["by_gain"][name]["delta"]["ratio"] is None for entry in entries):
+def _heat_map(study: Study, entries: Sequence[PairInteraction], name: GainName) -> Chart | None:
+    if all(entry.by_gain[name].delta.ratio is None for entry in entries):
         return None
-    columns, rows = (list(dict.fromkeys(entry[key] for entry in entries)) for key in "ab")
+    columns, rows = (
+        list(dict.fromkeys(e.a for e in entries)),
+        list(dict.fromkeys(e.b for e in entries)),
+    )
     reach = math.log(HEAT_REACH)
     scale = ScalarMappable(Normalize(-reach, reach, clip=True), "PuOr")
     figure = new_figure(1.0 + 0.5 * len(rows), FULL_INCHES)
     axes = figure.subplots()
     for entry in entries:
-        result, x, y = entry["by_gain"][name], columns.index(entry["a"]), rows.index(entry["b"])
-        delta, verdict = result["delta"]["ratio"], result["verdict"]
+        result, x, y = entry.by_gain[name], columns.index(entry.a), rows.index(entry.b)
+        delta, verdict = result.delta.ratio, result.verdict
         decided = delta is not None and verdict not in ("inert", "inconclusive")
-        fill: Any = scale.to_rgba(np.log(delta)) if decided else "white"
+        log = np.log(delta or 1)
+        fill: Any = scale.to_rgba(log) if decided else "white"
         fill = RULE if verdict == "inert" else fill
         axes.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, fc=fill, ec=CROWD, lw=0.6))
-        dark = decided and abs(math.log(delta)) > 0.55 * reach
+        dark = decided and abs(log) > 0.55 * reach
         text = verdict if verdict == "inert" else f"{words.ratio(delta)}\n{verdict}"
         ink = "white" if dark else INK if decided else MUTED
         axes.text(x, y, text, ha="center", va="center", color=ink, fontsize=8.5)
@@ -143,7 +150,7 @@ def _heat_map(study: Study, entries: Sequence[Json], name: str) -> Chart | None:
     axes.set(xlim=(-0.5, len(columns) - 0.5), title=f"Delta in cost {COSTS[name]}")
     axes.tick_params(length=0)
     axes.grid(False)
-    axes.spines["bottom"].set_visible(False)
+    axes.spines.bottom.set_visible(False)
     bar = figure.colorbar(scale, ax=axes, extend="both", aspect=22, pad=0.015)
     bar.set_ticks([-reach, 0, reach], labels=[words.ratio(HEAT_REACH**k) for k in (-1, 0, 1)])
     caption = (
@@ -153,27 +160,27 @@ def _heat_map(study: Study, entries: Sequence[Json], name: str) -> Chart | None:
     return Chart(f"atlas-{name}".replace("_", "-"), caption, figure, wide=True)
 
 
-def _staleness(study: Study, rows: Sequence[Json]) -> list[Chart]:
-    if all(row["quality"] is None or row["mean_lag"] is None for row in rows):
+def _staleness(study: Study, rows: Sequence[AtBound]) -> list[Chart]:
+    if all(row.quality is None or row.mean_lag is None for row in rows):
         return []
     arms = _named(study)
     figure = new_figure(3.7, FULL_INCHES)
     quality, *others = figure.subplots(1, 3, sharex=True, width_ratios=[2, 1, 1])
     for index, (name, line) in enumerate(series(rows).items()):
-        line = sorted((r for r in line if r["mean_lag"] is not None), key=lambda r: r["mean_lag"])
-        lags, colour = [row["mean_lag"] for row in line], PART_COLOURS[(2, 1, 0, 3)[index % 4]]
+        line = sorted((r for r in line if r.mean_lag is not None), key=lambda r: r.mean_lag or 0)
+        lags, colour = [row.mean_lag for row in line], PART_COLOURS[(2, 1, 0, 3)[index % 4]]
         look = "o-" if index % 2 == 0 else "s--"
         for axes, key in zip(
             (quality, *others),
             ("quality", "effective_sample_size", "tokens_per_second"),
             strict=True,
         ):
-            values = np.array([row[key] for row in line], float)
+            values = np.array([getattr(row, key) for row in line], float)
             shown = label(name, 40) if axes is quality else None
             axes.plot(lags, values, look, color=colour, ms=4.5, label=shown)
         for row in line:
-            runs = list(final_qualities(arms[row["arm"]].runs).values())
-            quality.plot([row["mean_lag"]] * len(runs), runs, ".", color=colour, alpha=0.35)
+            runs = list(final_qualities(arms[row.arm].runs).values())
+            quality.plot([row.mean_lag] * len(runs), runs, ".", color=colour, alpha=0.35)
     if (synchronous := mean_of(final_qualities(study.baseline.runs))) is not None:
         quality.axhline(synchronous, color=MUTED, linewidth=1.1, linestyle=":", label="baseline")
     titles = ("final quality", "effective sample size", "generated tokens a second")
@@ -190,17 +197,17 @@ def _staleness(study: Study, rows: Sequence[Json]) -> list[Chart]:
     return [Chart("staleness", caption, figure, wide=True)]
 
 
-def _ranking(study: Study, entries: Sequence[Json]) -> list[Chart]:
-    if not (entries := [entry for entry in entries if entry["at_steps"]]):
+def _ranking(study: Study, entries: Sequence[MatchedCost]) -> list[Chart]:
+    if not (entries := [entry for entry in entries if entry.at_steps]):
         return []
     arms, colours = _named(study), arm_colours(study)
     figure = new_figure(3.4, FULL_INCHES)
     panels = figure.subplots(1, 2, sharey=True)
-    spend = " or ".join(sorted({SPEND[entry["currency"]] for entry in entries}))
+    spend = " or ".join(sorted({SPEND[entry.currency] for entry in entries}))
     for axes, key, unit in zip(panels, ("at_steps", "at_budgets"), ("steps", spend), strict=True):
         for entry in entries:
-            name = label(entry["arm"], 40) if key == "at_steps" else None
-            _leads(axes, entry[key], colours[arms[entry["arm"]]], name)
+            name = label(entry.arm, 40) if key == "at_steps" else None
+            _leads(axes, getattr(entry, key), colours[arms[entry.arm]], name)
         axes.axhline(0, color=INK, linewidth=0.9, zorder=1)
         axes.set(xlabel=unit, title=f"at equal {unit}")
         axes.set_xlim(left=0)
@@ -213,31 +220,34 @@ def _ranking(study: Study, entries: Sequence[Json]) -> list[Chart]:
     return [Chart("matched-cost", caption, figure, wide=True)]
 
 
-def _leads(axes: Axes, rows: Sequence[Json], colour: str, name: str | None) -> None:
-    marks = [row["at"] for row in rows]
-    middle, low, high = (
-        np.array([row["lead"][key] for row in rows], float) for key in ("difference", "low", "high")
-    )
+def _leads(axes: Axes, rows: Sequence[Standing], colour: str, name: str | None) -> None:
+    marks = [row.at for row in rows]
+    middle, low, high = np.array(
+        [(r.lead.difference, r.lead.low, r.lead.high) for r in rows], float
+    ).T
     axes.vlines(marks, low, high, color=colour, linewidth=1.2, alpha=0.6)
     axes.plot(marks, middle, "o-", color=colour, ms=5, label=name)
 
 
-def _fair(study: Study, found: Json) -> list[Chart]:
-    points = [each for each in found["points"] if each["seconds"] and each["device_seconds"]]
-    if not points:
+def _fair(study: Study, found: AgainstTuned) -> list[Chart]:
+    costs = {
+        each.arm: (each.seconds, each.device_seconds)
+        for each in found.points
+        if each.seconds and each.device_seconds
+    }
+    if not costs:
         return []
     named, colours = _named(study), arm_colours(study)
-    figure, axes = arm_axes({named[each["arm"]]: colours[named[each["arm"]]] for each in points})
-    costs = {each["arm"]: (each["seconds"], each["device_seconds"]) for each in points}
-    plain = sorted(cost for arm, cost in costs.items() if arm != found["arm"])
+    figure, axes = arm_axes({named[arm]: colours[named[arm]] for arm in costs})
+    plain = sorted(cost for arm, cost in costs.items() if arm != found.arm)
     line = [cost for i, cost in enumerate(plain) if all(cost[1] < c[1] for c in plain[:i])]
     axes.plot(*np.reshape(line, (-1, 2)).T, color=MUTED, linewidth=0.9, linestyle="--")
     for arm, cost in costs.items():
-        axes.plot(*cost, "D" if arm == found["arm"] else "o", color=colours[named[arm]], ms=8)
+        axes.plot(*cost, "D" if arm == found.arm else "o", color=colours[named[arm]], ms=8)
     width, height = 1.15 * np.max(list(costs.values()), axis=0)
     axes.set(xlabel="wall seconds", ylabel="device-seconds", xlim=(0, width), ylim=(0, height))
     caption = (
-        f"Median cost to quality {found['quality']:g}. The dashed line joins the best that plain "
+        f"Median cost to quality {found.quality:g}. The dashed line joins the best that plain "
         "GRPO does, where fewer devices save device-seconds and cost time. A method is worth "
         "having if it lies to the left of that line, or below it."
     )
@@ -249,7 +259,6 @@ CHARTS: dict[str, Callable[[Study, Any], list[Chart]]] = {
     "composition": _composition,
     "discarded": _discarded,
     "fair": _fair,
-    "sweep": lambda study, found: [],
     "staleness": _staleness,
     "ranking_changed": _ranking,
 }

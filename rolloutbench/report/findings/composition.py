@@ -1,8 +1,15 @@
 """What does each part add, and which methods combine?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from rolloutbench.analysis.composition import Square, Verdict, compose_all, predicted_delta
+from rolloutbench.analysis.composition import (
+    Interaction,
+    PairVerdict,
+    Square,
+    compose_all,
+    predicted_delta,
+)
 from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.replicates import inert_methods
 from rolloutbench.analysis.squares import is_ladder, tested_pairs
@@ -11,7 +18,6 @@ from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.findings.base import Finding, evidence, gain_phrase, level, sentence
 from rolloutbench.report.verdict import Answer
-from rolloutbench.report.words import Json
 
 MAX_PAIRS_IN_WORDS = 3
 
@@ -27,39 +33,47 @@ COSTS = {"step": "per step", "device_seconds": "per step", "to_quality": "to qua
 TERMS = "Increment is what B adds to A. Delta is the pair's gain over the product of the two gains"
 
 
-def _compute(study: Study) -> list[Json]:
+@dataclass(frozen=True)
+class PairInteraction(Interaction):
+    a: str
+    b: str
+    both: str
+    gain: GainName  # the one that its own verdict is on
+    by_gain: Mapping[GainName, Interaction]
+    predicted_delta: float | None
+    inert: list[str]
+
+
+def _compute(study: Study) -> list[PairInteraction]:
     pairs = tested_pairs(study)
     squares = [Square(study.baseline.runs, *(arm.runs for arm in pair)) for pair in pairs]
     names = [GainName.DEVICE_SECONDS]
     if study.quality is not None:
         names.append(GainName.TO_QUALITY)
     results = {name: compose_all(squares, name, study.quality) for name in names}
-    entries: list[Json] = []
-    for i, (a, b, both) in enumerate(pairs):
-        by_gain = {name.value: found[i].as_json() for name, found in results.items()}
-        entries.append(
-            {
-                "a": a.name,
-                "b": b.name,
-                "both": both.name,
-                "gain": names[-1].value,
-                **by_gain[names[-1]],
-                "by_gain": by_gain,
-                "predicted_delta": predicted_delta(squares[i]),
-                "inert": sorted({m for arm in (a, b, both) for m in inert_methods(arm.runs)}),
-            }
+    return [
+        PairInteraction(
+            **vars(results[names[-1]][i]),
+            a=a.name,
+            b=b.name,
+            both=both.name,
+            gain=names[-1],
+            by_gain={name: found[i] for name, found in results.items()},
+            predicted_delta=predicted_delta(squares[i]),
+            inert=sorted({m for arm in (a, b, both) for m in inert_methods(arm.runs)}),
         )
-    return entries
+        for i, (a, b, both) in enumerate(pairs)
+    ]
 
 
-def climbs(entries: Sequence[Json]) -> bool:
-    return is_ladder([(entry["a"], entry["both"]) for entry in entries])
+def climbs(entries: Sequence[PairInteraction]) -> bool:
+    return is_ladder([(entry.a, entry.both) for entry in entries])
 
 
-def _tally(entries: Sequence[Json]) -> str:
+def _tally(entries: Sequence[PairInteraction]) -> str:
     clauses = []
-    for name in entries[0]["by_gain"]:
-        verdicts = [entry["by_gain"][name]["verdict"] for entry in entries]
+    for name in entries[0].by_gain:
+        verdicts: list[str] = [entry.by_gain[name].verdict for entry in entries]
         counts = [f"{verdicts.count(v)} {v}" for v in MEANINGS if v in verdicts]
         clauses.append(f"on cost {COSTS[name]} are {words.listing(counts)}")
     return (
@@ -67,51 +81,51 @@ def _tally(entries: Sequence[Json]) -> str:
     )
 
 
-def _words(entries: Sequence[Json]) -> str:
+def _words(entries: Sequence[PairInteraction]) -> str:
     if not entries:
         return "The study has no pair of distinct methods with an arm for each and one for both."
-    n = evidence(min(entry["delta"]["n"] for entry in entries))
+    n = evidence(min(entry.delta.n for entry in entries))
     if len(entries) > MAX_PAIRS_IN_WORDS:
         return " ".join([sentence(_tally(entries)), *_notable(entries), n])
     said = []
     for entry in entries:
         verdicts = [
             f"on cost {COSTS[name]} is {verdict_phrase(result)}"
-            for name, result in entry["by_gain"].items()
+            for name, result in entry.by_gain.items()
         ]
-        if entry["inert"]:
-            verdicts = [f"is inert: {words.listing(entry['inert'])} never acted in one of its arms"]
-        said.append(f"For {entry['a']} with {entry['b']}, the verdict {verdicts[0]}.")
+        if entry.inert:
+            verdicts = [f"is inert: {words.listing(entry.inert)} never acted in one of its arms"]
+        said.append(f"For {entry.a} with {entry.b}, the verdict {verdicts[0]}.")
         said += [f"That {verdict}." for verdict in verdicts[1:]]
     return " ".join([*said, n])
 
 
-def verdict_phrase(result: Json) -> str:
-    interval = words.bounds(result["delta"])
-    spread = f"{level(result['confidence'])} interval {interval}" if interval else "no interval"
-    delta = words.ratio(result["delta"]["ratio"])
-    return f"{result['verdict']} (delta {delta}, {spread}): {MEANINGS[result['verdict']]}"
+def verdict_phrase(result: Interaction) -> str:
+    interval = words.bounds(result.delta)
+    spread = f"{level(result.confidence)} interval {interval}" if interval else "no interval"
+    delta = words.ratio(result.delta.ratio)
+    return f"{result.verdict} (delta {delta}, {spread}): {MEANINGS[result.verdict]}"
 
 
-def _notable(entries: Sequence[Json]) -> list[str]:
+def _notable(entries: Sequence[PairInteraction]) -> list[str]:
     return [
         f"{verdict.capitalize()} on cost {COSTS[name]}: {words.listing(pairs)}."
-        for name in entries[0]["by_gain"]
-        for verdict in (Verdict.SYNERGY, Verdict.CONFLICT)
-        if (pairs := [e["both"] for e in entries if e["by_gain"][name]["verdict"] == verdict])
+        for name in entries[0].by_gain
+        for verdict in (PairVerdict.SYNERGY, PairVerdict.CONFLICT)
+        if (pairs := [e.both for e in entries if e.by_gain[name].verdict == verdict])
     ]
 
 
-def _answer(study: Study, entries: Sequence[Json]) -> Answer | None:
+def _answer(study: Study, entries: Sequence[PairInteraction]) -> Answer | None:
     if not entries:
         return None
     if not climbs(entries):
         return Answer(sentence(_tally(entries)).removesuffix("."))
-    first, clauses = entries[0]["a"], []
+    first, clauses = entries[0].a, []
     idle = {method for arm in study.arms for method in inert_methods(arm.runs)}
-    for name in entries[0]["by_gain"]:
-        rungs = [(first, study.comparisons[first].gains[GainName(name)].as_json())]
-        rungs += [(entry["b"], entry["by_gain"][name]["increment"]) for entry in entries]
+    for name in entries[0].by_gain:
+        rungs = [(first, study.comparisons[first].gains[name])]
+        rungs += [(entry.b, entry.by_gain[name].increment) for entry in entries]
         added = [f"{gain_phrase(gain)} for {part}" for part, gain in rungs if part not in idle]
         if added and all(each.startswith("unknown") for each in added):
             added = ["unknown"]
@@ -124,18 +138,18 @@ def _answer(study: Study, entries: Sequence[Json]) -> Answer | None:
     return Answer(f"{text}, while {unused}" if idle else text)
 
 
-def _tables(entries: Sequence[Json]) -> list[Table]:
+def _tables(entries: Sequence[PairInteraction]) -> list[Table]:
     rows = [
         [
-            f"{entry['a']}, {entry['b']}",
+            f"{entry.a}, {entry.b}",
             COSTS[name],
-            words.gain_cell(result["increment"]),
-            words.gain_cell(result["delta"]),
-            words.ratio(entry["predicted_delta"] if name == GainName.DEVICE_SECONDS else None),
-            result["verdict"],
+            words.gain_cell(result.increment),
+            words.gain_cell(result.delta),
+            words.ratio(entry.predicted_delta if name == GainName.DEVICE_SECONDS else None),
+            result.verdict,
         ]
         for entry in entries
-        for name, result in entry["by_gain"].items()
+        for name, result in entry.by_gain.items()
     ]
     note = (
         f"{TERMS}; beside it, the delta that the phase shares alone predict. In brackets, 95% "
@@ -145,4 +159,4 @@ def _tables(entries: Sequence[Json]) -> list[Table]:
     return [Table(FINDING.title, columns, rows, note)]
 
 
-FINDING = Finding("Composition", _compute, _words, _tables, _answer)
+FINDING = Finding("composition", "Composition", _compute, _words, _tables, _answer)

@@ -1,11 +1,12 @@
 """Is it the choosing, or just doing less?"""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import astuple, dataclass, fields
 
-from rolloutbench.analysis.contrasts import contrast, final_qualities, shared_confidence
+from rolloutbench.analysis.contrasts import Contrast, contrast, final_qualities, shared_confidence
 from rolloutbench.analysis.discards import UNITS, Discarded, read_discarded
 from rolloutbench.analysis.gains import GainName, gain
+from rolloutbench.analysis.intervals import Gain
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.errors import InputError
 from rolloutbench.report import words
@@ -15,14 +16,10 @@ from rolloutbench.report.findings.base import (
     contrast_cell,
     contrast_phrase,
     evidence,
-    gain_side,
     level,
-    side,
 )
 from rolloutbench.report.verdict import Answer
-from rolloutbench.report.words import Json
 
-SIDES = ("method", "control")
 _STAGES = {
     "skipped": "prompts, before generation",
     "stopped": "groups, at a checkpoint",
@@ -36,14 +33,41 @@ _EFFECTS = {
 }
 
 
+@dataclass(frozen=True)
+class DiscardCounts:
+    method: int
+    control: int
+    method_tokens: int
+    control_tokens: int
+
+
+@dataclass(frozen=True)
+class StageDiscards(DiscardCounts):
+    stage: str
+    unit: str
+
+
+@dataclass(frozen=True)
+class AgainstChance(DiscardCounts):
+    unit: str | None
+    arm: str
+    runs: int
+    by_stage: list[StageDiscards]
+    unmatched: int
+    quality: Contrast
+    to_quality: Gain
+    device_seconds: Gain
+    effect: str | None
+
+
 def compared_arms(study: Study) -> tuple[Arm, Arm]:
-    method, control = map(study.with_role, SIDES)
+    method, control = map(study.with_role, ("method", "control"))
     if not (method and control):
         raise InputError(f"{study.info.protocol}: discarded needs a method's arm and its control")
     return method, control
 
 
-def _compute(study: Study) -> dict[str, Any]:
+def _compute(study: Study) -> AgainstChance:
     method, control = compared_arms(study)
     ours, theirs = (
         {run.seed: run.folder for run in arm.runs if run.finished and run.folder}
@@ -57,121 +81,109 @@ def _compute(study: Study) -> dict[str, Any]:
     cost = gain(GainName.TO_QUALITY, [control.runs], [method.runs], study.quality, confidence)
     per_step = gain(GainName.DEVICE_SECONDS, [control.runs], [method.runs], confidence=confidence)
     timed = all(run.timing_reliable for run in (*method.runs, *control.runs))
-    sides = {quality.side, gain_side(cost.as_json()) if timed else 0} - {0}
-    return {
-        **{
-            key: sum(row[key] for row in by_stage)
-            for key in (*SIDES, *(f"{each}_tokens" for each in SIDES))
-        },
-        "unit": words.listing(list(dict.fromkeys(row["unit"] for row in by_stage))) or None,
-        "arm": method.name,
-        "runs": len(pairs),
-        "by_stage": by_stage,
-        "unmatched": sum(
+    sides = {quality.side, cost.side if timed else 0} - {0}
+    return AgainstChance(
+        **{f.name: sum(getattr(row, f.name) for row in by_stage) for f in fields(DiscardCounts)},
+        unit=words.listing(list(dict.fromkeys(row.unit for row in by_stage))) or None,
+        arm=method.name,
+        runs=len(pairs),
+        by_stage=by_stage,
+        unmatched=sum(
             max((a.counts - b.counts).total(), (b.counts - a.counts).total()) for a, b in pairs
         ),
-        "quality": quality.as_json(),
-        "to_quality": cost.as_json(),
-        "device_seconds": per_step.as_json(),
-        "effect": None if not sides else "mixed" if len(sides) > 1 else _effect(sides.pop()),
-    }
+        quality=quality,
+        to_quality=cost,
+        device_seconds=per_step,
+        effect=None if not sides else "mixed" if len(sides) > 1 else _effect(sides.pop()),
+    )
 
 
 def _effect(sign: int) -> str:
     return "helps" if sign > 0 else "hurts"
 
 
-def _by_stage(pairs: Sequence[tuple[Discarded, Discarded]]) -> Iterator[dict[str, Any]]:
+def _by_stage(pairs: Sequence[tuple[Discarded, Discarded]]) -> Iterator[StageDiscards]:
     for stage, unit in UNITS.items():
-        row: dict[str, Any] = {"stage": stage, "unit": unit}
-        for index, name in enumerate(SIDES):
-            row[name] = sum(pair[index].count(stage) for pair in pairs)
-            row[f"{name}_tokens"] = sum(pair[index].tokens[stage] for pair in pairs)
-        if row["method"] or row["control"]:
-            yield row
+        method, control = (sum(pair[i].count(stage) for pair in pairs) for i in (0, 1))
+        ours, theirs = (sum(pair[i].tokens[stage] for pair in pairs) for i in (0, 1))
+        if method or control:
+            yield StageDiscards(method, control, ours, theirs, stage, unit)
 
 
-def _comparison(found: Json) -> str:
-    arm, quality, cost = found["arm"], found["quality"], found["to_quality"]
-    if quality["difference"] is None:
+def _comparison(found: AgainstChance) -> str:
+    arm, quality, cost = found.arm, found.quality, found.to_quality
+    if quality.difference is None:
         return f"No verdict: without evaluation, the choice of {arm} cannot be told from chance"
     figures = f"final quality {contrast_phrase(quality)}"
-    if cost["ratio"] is not None or words.bounds(cost):
+    if cost.ratio is not None or words.bounds(cost):
         interval = words.bounds(cost)
-        spread = (
-            f"{level(quality['confidence'])} interval {interval}" if interval else "no interval"
-        )
-        figures += f"; gain to quality {words.ratio(cost['ratio'])}, {spread}"
-    if found["effect"] is None:
+        spread = f"{level(quality.confidence)} interval {interval}" if interval else "no interval"
+        figures += f"; gain to quality {words.ratio(cost.ratio)}, {spread}"
+    if found.effect is None:
         return f"These runs cannot tell the choice of {arm} from discarding at random ({figures})"
-    verb = "appears" if quality["exploratory"] else "is shown"
+    verb = "appears" if quality.exploratory else "is shown"
     return (
-        f"The choice of {arm} {verb} {_EFFECTS[found['effect']]} (against discarding as much at "
+        f"The choice of {arm} {verb} {_EFFECTS[found.effect]} (against discarding as much at "
         f"random: {figures})"
     )
 
 
-def _nothing(found: Json) -> str:
-    return (
-        f"{found['arm']} discards nothing by choice in these runs, so there is no choosing to test"
-    )
+def _nothing(found: AgainstChance) -> str:
+    return f"{found.arm} discards nothing by choice in these runs, so there is no choosing to test"
 
 
-def _words(found: Json) -> str:
-    if not found["runs"]:
+def _words(found: AgainstChance) -> str:
+    if not found.runs:
         return "No seed has a finished run of both the method and its control yet."
-    if not found["method"]:
+    if not found.method:
         return (
             f"The method {_nothing(found)}. Work that scheduling cuts off or lets expire is not "
             "counted here; it is under token fates."
         )
     ours, theirs = (
         words.listing([f"{count:,} {unit}" for unit, count in _by_unit(found, name).items()])
-        for name in SIDES
+        for name in ("method", "control")
     )
     text = (
-        f"In all, {found['arm']} discarded {ours} ({found['method_tokens']:,} tokens), and the "
-        f"control {theirs} ({found['control_tokens']:,} tokens)."
+        f"In all, {found.arm} discarded {ours} ({found.method_tokens:,} tokens), and the "
+        f"control {theirs} ({found.control_tokens:,} tokens)."
     )
-    if found["unmatched"]:
+    if found.unmatched:
         text += (
-            f" The control could not match the count: {found['unmatched']:,} of the discards are "
+            f" The control could not match the count: {found.unmatched:,} of the discards are "
             "missing, extra, or at another step or stage, so the arms differ by more than choice."
         )
-    return f"{text} {_comparison(found)}. {evidence(found['runs'])}"
+    return f"{text} {_comparison(found)}. {evidence(found.runs)}"
 
 
-def _by_unit(found: Json, name: str) -> dict[str, int]:
-    rows = found["by_stage"]
-    return {row["unit"]: sum(r[name] for r in rows if r["unit"] == row["unit"]) for row in rows}
+def _by_unit(found: AgainstChance, name: str) -> dict[str, int]:
+    rows = found.by_stage
+    return {row.unit: sum(getattr(r, name) for r in rows if r.unit == row.unit) for row in rows}
 
 
-def _answer(study: Study, found: Json) -> Answer:
-    if not found["method"]:
+def _answer(study: Study, found: AgainstChance) -> Answer:
+    if not found.method:
         return Answer(f"No verdict: {_nothing(found)}")
-    doubt = ", though the control could not match every discard" if found["unmatched"] else ""
+    doubt = ", though the control could not match every discard" if found.unmatched else ""
     return Answer(_comparison(found) + doubt)
 
 
-def _tables(found: Json) -> list[Table]:
-    if not found["method"]:
+def _tables(found: AgainstChance) -> list[Table]:
+    if not found.method:
         return []
-    keys = (*SIDES, "method_tokens", "control_tokens")
     counts = Table(
         "Discards",
-        ["discarded", *(key.replace("_", " ") for key in keys)],
-        [[_STAGES[r["stage"]], *(f"{r[key]:,}" for key in keys)] for r in found["by_stage"]],
+        ["discarded", "method", "control", "method tokens", "control tokens"],
+        [[_STAGES[r.stage], *(f"{n:,}" for n in astuple(r)[:4])] for r in found.by_stage],
         "Sums over seeds. The control matches counts, not tokens.",
     )
-    quality = found["quality"]
+    quality = found.quality
     better = {1: "the method", -1: "the control", 0: "not clear"}
-    rows = [["final quality, difference", contrast_cell(quality), better[side(quality)]]]
-    rows += [
-        [name, words.gain_cell(found[key]), better[gain_side(found[key])]]
-        for key, name in (("to_quality", "gain to quality"), ("device_seconds", "gain per step"))
-    ]
-    note = f"In brackets, {level(quality['confidence'])} intervals. Gains are in device-seconds."
+    rows = [["final quality, difference", contrast_cell(quality), better[quality.side]]]
+    gains = {"gain to quality": found.to_quality, "gain per step": found.device_seconds}
+    rows += [[name, words.gain_cell(each), better[each.side]] for name, each in gains.items()]
+    note = f"In brackets, {level(quality.confidence)} intervals. Gains are in device-seconds."
     return [counts, Table("The method against its control", ["", "value", "ahead"], rows, note)]
 
 
-FINDING = Finding("Choice against chance", _compute, _words, _tables, _answer)
+FINDING = Finding("discarded", "Choice against chance", _compute, _words, _tables, _answer)

@@ -1,12 +1,19 @@
 """How much lag can learning bear?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
-from rolloutbench.analysis.contrasts import contrast, final_qualities, mean_of, shared_confidence
+from rolloutbench.analysis.contrasts import (
+    Contrast,
+    contrast,
+    final_qualities,
+    mean_of,
+    shared_confidence,
+)
 from rolloutbench.analysis.cost import Currency, count_reached, median_cost
 from rolloutbench.analysis.gains import GainName
+from rolloutbench.analysis.intervals import Gain
 from rolloutbench.analysis.replicates import replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.analysis.targets import finite
@@ -19,12 +26,30 @@ from rolloutbench.report.findings.base import (
     contrast_phrase,
     evidence,
     sentence,
-    side,
 )
 from rolloutbench.report.verdict import Answer
-from rolloutbench.report.words import Json
 
 _CORRECTION = "train.correction"
+
+
+@dataclass(frozen=True)
+class AtBound:
+    bound: int
+    corrected: bool
+    mean_lag: float | None
+    max_lag: int | float | None
+    arm: str
+    correction: str | None
+    runs: int
+    tokens_per_second: float | None
+    effective_sample_size: float | None
+    quality: float | None
+    worst_quality: float | None
+    reached: tuple[int, int]  # k of n
+    cost_to_quality: float | None
+    gains: Mapping[GainName, Gain]
+    reference: str  # the like arm with the least bound
+    quality_change: Contrast | None  # from that arm
 
 
 def bounds(study: Study) -> dict[Arm, int]:
@@ -38,7 +63,7 @@ def bounds(study: Study) -> dict[Arm, int]:
     return {arm: stated[arm.name] for arm in study.arms if arm.name in stated}
 
 
-def _compute(study: Study) -> list[Json]:
+def _compute(study: Study) -> list[AtBound]:
     bound = {arm: value for arm, value in bounds(study).items() if replicates(arm.runs)}
     own = {info.name: info.overrides for info in study.info.arms}
     lines: dict[object, list[Arm]] = {}  # arms that differ in their bound alone
@@ -46,116 +71,102 @@ def _compute(study: Study) -> list[Json]:
         rest = [(k, repr(v)) for k, v in own[arm.name].items() if not k.lower().endswith(".bound")]
         lines.setdefault((arm.methods, *sorted(rest)), []).append(arm)
     confidence = shared_confidence(len(bound) - len(lines))
-    rows: list[Json] = []
-    for arms in lines.values():
-        arms.sort(key=bound.__getitem__)
-        # Not the baseline: it lacks any other method that these arms have.
-        reference = final_qualities(arms[0].runs)
-        for arm in arms:
-            change = contrast(final_qualities(arm.runs), reference, confidence)
-            rows.append(
-                {
-                    "bound": bound[arm],
-                    **_measures(study, arm),
-                    "reference": arms[0].name,
-                    "quality_change": None if arm is arms[0] else change.as_json(),
-                }
-            )
-    return rows
+    # Each is set against its line's least bound. The baseline lacks any other method that it has.
+    ordered = [sorted(arms, key=bound.__getitem__) for arms in lines.values()]
+    return [_at(study, arm, bound[arm], arms[0], confidence) for arms in ordered for arm in arms]
 
 
-def _measures(study: Study, arm: Arm) -> dict[str, Any]:
+def _at(study: Study, arm: Arm, bound: int, reference: Arm, confidence: float) -> AtBound:
+    change = contrast(final_qualities(arm.runs), final_qualities(reference.runs), confidence)
     runs = replicates(arm.runs)
     validity = mean_validity([run_validity(run) for run in runs])
     correction = runs[0].setup.settings.get(_CORRECTION)
     rates = [(run.generated_tokens or 0) / run.train_seconds for run in runs if run.train_seconds]
     gains = study.comparisons[arm.name].gains if arm is not study.baseline else {}
-    return {
-        "corrected": correction != "none",
-        "mean_lag": validity.mean_lag,
-        "max_lag": validity.max_lag,
-        "arm": arm.name,
-        "correction": correction,
-        "runs": len(runs),
-        "tokens_per_second": fmean(rates) if rates else None,
-        "effective_sample_size": validity.effective_sample_size,
-        "quality": mean_of(final_qualities(runs)),
-        "worst_quality": min(final_qualities(runs).values(), default=None),
-        "reached": list(count_reached(runs, study.quality)),
-        "cost_to_quality": finite(median_cost(runs, study.quality, Currency.DEVICE_SECONDS)),
-        "gains": {
-            name.value: gains[name].as_json()
-            for name in (GainName.DEVICE_SECONDS, GainName.TO_QUALITY)
-            if name in gains
-        },
-    }
+    return AtBound(
+        bound=bound,
+        corrected=correction != "none",
+        mean_lag=validity.mean_lag,
+        max_lag=validity.max_lag,
+        arm=arm.name,
+        correction=correction,
+        runs=len(runs),
+        tokens_per_second=fmean(rates) if rates else None,
+        effective_sample_size=validity.effective_sample_size,
+        quality=mean_of(final_qualities(runs)),
+        worst_quality=min(final_qualities(runs).values(), default=None),
+        reached=count_reached(runs, study.quality),
+        cost_to_quality=finite(median_cost(runs, study.quality, Currency.DEVICE_SECONDS)),
+        gains={n: gains[n] for n in (GainName.DEVICE_SECONDS, GainName.TO_QUALITY) if n in gains},
+        reference=reference.name,
+        quality_change=None if arm is reference else change,
+    )
 
 
-def series(rows: Sequence[Json]) -> dict[str, list[Json]]:
+def series(rows: Sequence[AtBound]) -> dict[str, list[AtBound]]:
     """The rows that differ in their bound alone, by a name for them."""
-    lines: dict[str, list[Json]] = {}
+    lines: dict[str, list[AtBound]] = {}
     for row in rows:
-        lines.setdefault(row["reference"], []).append(row)
-    names = [f"with{'' if line[0]['corrected'] else 'out'} correction" for line in lines.values()]
+        lines.setdefault(row.reference, []).append(row)
+    names = [f"with{'' if line[0].corrected else 'out'} correction" for line in lines.values()]
     if len(set(names)) < len(names):
         names = [f"from {reference}" for reference in lines]
     return dict(zip(names, lines.values(), strict=True))
 
 
-def _borne(line: Sequence[Json]) -> str:
-    changed = [row for row in line[1:] if row["quality_change"]["difference"] is not None]
-    lost = [row for row in changed if side(row["quality_change"]) < 0]
+def _borne(line: Sequence[AtBound]) -> str:
+    changed = [(row, c) for row in line if (c := row.quality_change) and c.difference is not None]
+    lost = [(row, change) for row, change in changed if change.side < 0]
     if not changed:
         return "is not compared"
-    row = lost[0] if lost else max(changed, key=lambda row: (row["mean_lag"] or 0, row["bound"]))
-    change = row["quality_change"]
-    falls = "first appears to fall at" if change["exploratory"] else "first falls at"
+    row, change = lost[0] if lost else max(changed, key=lambda p: (p[0].mean_lag or 0, p[0].bound))
+    falls = "first appears to fall at" if change.exploratory else "first falls at"
     # One run that collapses widens the interval, and so hides the very loss that it is.
-    worst = " against ".join(words.fixed(each["worst_quality"], 2) for each in (row, line[0]))
+    worst = " against ".join(words.fixed(each.worst_quality, 2) for each in (row, line[0]))
     return (
         f"{falls if lost else 'shows no clear loss up to'} a mean lag of "
-        f"{words.number(row['mean_lag'])} (bound {row['bound']} against {line[0]['bound']}: "
+        f"{words.number(row.mean_lag)} (bound {row.bound} against {line[0].bound}: "
         f"{contrast_phrase(change)}; worst run {worst})"
     )
 
 
-def _conclusion(rows: Sequence[Json]) -> str:
-    if not any(row["max_lag"] for row in rows):
+def _conclusion(rows: Sequence[AtBound]) -> str:
+    if not any(row.max_lag for row in rows):
         return "no verdict: no trained token lagged at any bound, so staleness was not tested"
-    if all(row["quality"] is None for row in rows):
+    if all(row.quality is None for row in rows):
         return "no verdict: without evaluation, what lag does to quality is unknown"
     clauses = [f"{name} {_borne(line)}" for name, line in series(rows).items()]
     return f"final quality {', and '.join(clauses)}"
 
 
-def _words(rows: Sequence[Json]) -> str:
+def _words(rows: Sequence[AtBound]) -> str:
     if not rows:
         return "No arm with a bound on lag has a finished run."
     said = [sentence(_conclusion(rows))]
-    if any(row["max_lag"] for row in rows):
+    if any(row.max_lag for row in rows):
         said.append(
             "The intervals are widened for the number of bounds. A loss inside one is not ruled "
             "out, and nothing is known of lags beyond those that occurred."
         )
-        slack = sorted({r["bound"] for r in rows if r["bound"] > (r["max_lag"] or 0)})
+        slack = sorted({r.bound for r in rows if r.bound > (r.max_lag or 0)})
         if slack:
             said.append(f"Lag stayed under the bound at {words.listing(list(map(str, slack)))}.")
-    return " ".join([*said, evidence(min(row["runs"] for row in rows))])
+    return " ".join([*said, evidence(min(row.runs for row in rows))])
 
 
-def _answer(study: Study, rows: Sequence[Json]) -> Answer | None:
+def _answer(study: Study, rows: Sequence[AtBound]) -> Answer | None:
     return Answer(sentence(_conclusion(rows)).removesuffix(".")) if rows else None
 
 
-def _cost_cell(row: Json) -> str:
-    reached, runs = row["reached"]
+def _cost_cell(row: AtBound) -> str:
+    reached, runs = row.reached
     if not runs:
         return words.UNKNOWN
-    cost = "missed" if row["cost_to_quality"] is None else words.number(row["cost_to_quality"])
+    cost = "missed" if row.cost_to_quality is None else words.number(row.cost_to_quality)
     return cost + (f"\n({reached} of {runs})" if reached < runs else "")
 
 
-def _tables(rows: Sequence[Json]) -> list[Table]:
+def _tables(rows: Sequence[AtBound]) -> list[Table]:
     columns = ["bound", "mean lag", "max lag", "tokens/s", "ESS", "quality", "change", "C(q)"]
     note = (
         "Lag is in policy versions, over trained tokens. ESS is the effective sample size, as a "
@@ -168,11 +179,11 @@ def _tables(rows: Sequence[Json]) -> list[Table]:
             columns,
             [
                 [
-                    str(row["bound"]),
-                    *(words.number(row[k]) for k in ("mean_lag", "max_lag", "tokens_per_second")),
-                    words.fixed(row["effective_sample_size"]),
-                    f"{words.fixed(row['quality'])}\n({words.fixed(row['worst_quality'])})",
-                    contrast_cell(row["quality_change"]) if row["quality_change"] else "",
+                    str(row.bound),
+                    *map(words.number, (row.mean_lag, row.max_lag, row.tokens_per_second)),
+                    words.fixed(row.effective_sample_size),
+                    f"{words.fixed(row.quality)}\n({words.fixed(row.worst_quality)})",
+                    contrast_cell(row.quality_change) if row.quality_change else "",
                     _cost_cell(row),
                 ]
                 for row in line
@@ -183,4 +194,4 @@ def _tables(rows: Sequence[Json]) -> list[Table]:
     ]
 
 
-FINDING = Finding("Quality against lag", _compute, _words, _tables, _answer)
+FINDING = Finding("staleness", "Quality against lag", _compute, _words, _tables, _answer)

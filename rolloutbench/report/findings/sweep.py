@@ -1,40 +1,47 @@
 """Where a protocol sweeps settings: the best against the best, on seeds that picked neither."""
 
-from typing import Any
+from dataclasses import dataclass
 
 from rolloutbench.analysis.decision import Duel, Pace, best_against_best, pace
 from rolloutbench.analysis.gains import GainName
+from rolloutbench.analysis.intervals import Gain
 from rolloutbench.analysis.replicates import inert_methods
 from rolloutbench.analysis.study import Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.findings.base import Finding, gain_phrase
 from rolloutbench.report.verdict import Answer
-from rolloutbench.report.words import Json
 
 _VERDICTS = {Pace.FASTER: "cheaper", Pace.SLOWER: "costlier"}
 
 
-def _compute(study: Study) -> dict[str, Any]:
+@dataclass(frozen=True)
+class BestArm:
+    arm: str
+    rivals: int
+    gain: Gain
+    verdict: str
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    cost: GainName
+    quality: float | None
+    baseline: str
+    baseline_rivals: int
+    picked_on: list[int]
+    judged_on: list[int]
+    best: list[BestArm]
+
+
+def _compute(study: Study) -> SweepResult:
     best = best_against_best(study)
     assert best is not None
-    return {
-        "cost": best.name.value,
-        "quality": study.quality,
-        "baseline": best.baseline.name,
-        "baseline_rivals": best.baseline_rivals,
-        "picked_on": list(best.picked_on),
-        "judged_on": list(best.judged_on),
-        "best": [
-            {
-                "arm": duel.arm.name,
-                "rivals": duel.rivals,
-                "gain": duel.gain.as_json(),
-                "verdict": _verdict(duel),
-            }
-            for duel in best.duels
-        ],
-    }
+    duels = [BestArm(duel.arm.name, duel.rivals, duel.gain, _verdict(duel)) for duel in best.duels]
+    seeds = list(best.picked_on), list(best.judged_on)
+    return SweepResult(
+        best.name, study.quality, best.baseline.name, best.baseline_rivals, *seeds, duels
+    )
 
 
 def _verdict(duel: Duel) -> str:
@@ -43,19 +50,17 @@ def _verdict(duel: Duel) -> str:
     return _VERDICTS.get(pace(duel.gain), pace(duel.gain).value)
 
 
-def _conclusion(found: Json) -> str:
-    if not found["judged_on"]:
+def _conclusion(found: SweepResult) -> str:
+    if not found.judged_on:
         return "No verdict: the one seed picks the best settings, and leaves none to judge them"
-    cost = (
-        f"to quality {found['quality']:g}" if found["cost"] == GainName.TO_QUALITY else "per step"
-    )
-    duels = [f"{e['arm']} gains {gain_phrase(e['gain'])}, {e['verdict']}" for e in found["best"]]
-    rival = found["baseline"] + ", which was not swept" * (found["baseline_rivals"] == 1)
+    cost = f"to quality {found.quality:g}" if found.cost == GainName.TO_QUALITY else "per step"
+    duels = [f"{e.arm} gains {gain_phrase(e.gain)}, {e.verdict}" for e in found.best]
+    rival = found.baseline + ", which was not swept" * (found.baseline_rivals == 1)
     return f"Best against best, in cost {cost} against {rival}: {'; '.join(duels)}"
 
 
-def _words(found: Json) -> str:
-    picked, judged = (words.count(len(found[key]), "seed") for key in ("picked_on", "judged_on"))
+def _words(found: SweepResult) -> str:
+    picked, judged = (words.count(len(each), "seed") for each in (found.picked_on, found.judged_on))
     return (
         f"{_conclusion(found)}. The first {picked} picked the best settings of each method, and "
         f"the other {judged} judged them. The other tables hold every arm on every seed, and the "
@@ -63,18 +68,18 @@ def _words(found: Json) -> str:
     )
 
 
-def _answer(study: Study, found: Json) -> Answer:
-    tuned = found["baseline_rivals"] > 1 or None
-    return Answer(_conclusion(found), runs=len(found["judged_on"]), tuned=tuned)
+def _answer(study: Study, found: SweepResult) -> Answer:
+    tuned = found.baseline_rivals > 1 or None
+    return Answer(_conclusion(found), runs=len(found.judged_on), tuned=tuned)
 
 
-def _tables(found: Json) -> list[Table]:
+def _tables(found: SweepResult) -> list[Table]:
     rows = [
-        [each["arm"], str(each["rivals"]), words.gain_cell(each["gain"]), each["verdict"]]
-        for each in found["best"]
+        [each.arm, str(each.rivals), words.gain_cell(each.gain), each.verdict]
+        for each in found.best
     ]
-    note = f"Gains over {found['baseline']}, the best of {found['baseline_rivals']} plain arms."
+    note = f"Gains over {found.baseline}, the best of {found.baseline_rivals} plain arms."
     return [Table(FINDING.title, ["arm", "best of", "gain", "verdict"], rows, note)]
 
 
-FINDING = Finding("Best against best", _compute, _words, _tables, _answer, leads=True)
+FINDING = Finding("sweep", "Best against best", _compute, _words, _tables, _answer, leads=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rolloutbench.analysis.claims.file import Claim
-from rolloutbench.analysis.run import Evaluation, Run, Steps
+from rolloutbench.record.run import Evaluation, Run, Steps
 from rolloutbench.types import Mode
 
 NOISE = 0.04  # between runs, as the standard deviation of a log

@@ -8,7 +8,7 @@ import pytest
 
 from rolloutbench.analysis.claims.judge import judge
 from rolloutbench.analysis.gains import GainName, gain
-from rolloutbench.analysis.run import Evaluation
+from rolloutbench.record.run import Evaluation
 from tests.analysis.claims.simulate import claim, learning_arms, timed_arms
 
 

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from rolloutbench.analysis.claims.judge import judge
-from rolloutbench.analysis.run import Evaluation, Setup
 from rolloutbench.errors import InputError
+from rolloutbench.record.run import Evaluation, Setup
 from rolloutbench.record.schema import MethodInfo
 from rolloutbench.types import Mode
 from tests.analysis.claims.simulate import claim

@@ -1,0 +1,137 @@
+"""Finds the runs that a PATH names."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from rolloutbench.errors import InputError
+from rolloutbench.files.stream import STANDARD_INPUT
+from rolloutbench.importers.about import SIDE_FILE, read_about
+from rolloutbench.importers.sources import import_runs, is_source
+from rolloutbench.record.native import read_run
+from rolloutbench.record.run import Run
+from rolloutbench.record.schema import (
+    INTERRUPTED_FOLDER,
+    PILOT_FOLDER,
+    REPLACED_FOLDER,
+    RUN_FILE,
+    STUDY_FILE,
+    TABLES,
+)
+
+SUMMARY_FILE, REPORT_FILE, TABLE_FOLDER = "summary.json", "report.html", "tables"
+MAX_DEPTH = 6  # folders below PATH; a study's runs are two below it
+MAX_FOLDERS = 50_000
+
+
+def load_runs(
+    path: str | Path,
+    metric: str | None = None,
+    devices: int | None = None,
+    about: Sequence[str] = (),
+) -> list[Run]:
+    """The runs at `path` or `path::GLOB`. `devices` fills in a count that a source lacks.
+
+    `about` holds side files and KEY=VALUE, which apply to what is imported.
+    """
+    place, pattern = split_path(path)
+    runs = _read(place, metric, devices, about)
+    if not runs:
+        raise InputError(
+            f"{place}: holds no run; name a log, a table, a folder of them, or a folder that "
+            "`rolloutbench run` wrote"
+        )
+    if pattern is not None:
+        names = ", ".join(run.name for run in runs[:12]) + (", ..." if len(runs) > 12 else "")
+        runs = [run for run in runs if _matches(run.name, pattern)]
+        if not runs:
+            raise InputError(f'{place}: no run\'s name matches "{pattern}"; it holds {names}')
+    return [_with_devices(run, devices) for run in runs]
+
+
+def split_path(path: str | Path) -> tuple[Path, str | None]:
+    """The file or folder, and the GLOB if there is one."""
+    if "::" not in str(path) or Path(path).exists():
+        return Path(path), None
+    before, _, pattern = str(path).rpartition("::")
+    return Path(before), pattern
+
+
+def _read(place: Path, metric: str | None, devices: int | None, about: Sequence[str]) -> list[Run]:
+    if place == STANDARD_INPUT:
+        return import_runs([place], None, read_about([], about), metric, devices)
+    if not place.exists():
+        raise InputError(f"{place}: no such file or folder")
+    table = (place if place.is_dir() else place.parent).absolute()
+    if table.name in TABLES and (table.parent / RUN_FILE).exists():
+        raise InputError(f"{place}: holds no run, only part of one; name {table.parent}")
+    if not place.is_dir():
+        if place.name not in (RUN_FILE, STUDY_FILE, SUMMARY_FILE):
+            return import_runs([place], None, read_about([place.parent], about), metric, devices)
+        place = place.parent
+    records, sources = _search(place)
+    if records:
+        return [read_run(folder, metric) for folder in records]
+    # Files under the same side files are read together, since they may be parts of one run.
+    described: dict[tuple[Path, ...], list[Path]] = {}
+    for path in sources:
+        folders = [place / folder for folder in reversed(path.relative_to(place).parents)]
+        sides = tuple(folder for folder in folders if (folder / SIDE_FILE).is_file())
+        described.setdefault(sides, []).append(path)
+    return [
+        run
+        for sides, paths in described.items()
+        for run in import_runs(paths, place, read_about(sides, about), metric, devices)
+    ]
+
+
+def _search(place: Path) -> tuple[list[Path], list[Path]]:
+    """Run folders, and logs and tables, at or below `place`, in natural order.
+
+    Killed attempts, a study's pilots and replaced runs, and a report's tables are passed over.
+    """
+    records, tables = [], []
+    for visited, (name, children, files) in enumerate(os.walk(place, followlinks=True)):
+        if visited == MAX_FOLDERS:
+            raise InputError(f"{place}: has over {MAX_FOLDERS:,} folders; name one nearer the runs")
+        folder = Path(name)
+        if RUN_FILE in files:
+            records.append(folder)
+        if RUN_FILE in files or len(folder.relative_to(place).parts) == MAX_DEPTH:
+            children.clear()
+        skipped = {INTERRUPTED_FOLDER, *([TABLE_FOLDER] if REPORT_FILE in files else [])}
+        skipped |= {PILOT_FOLDER, REPLACED_FOLDER} if STUDY_FILE in files else set()
+        children[:] = _visible(child for child in children if child not in skipped)
+        tables += [folder / file for file in _visible(files) if is_source(Path(file))]
+    return _distinct(records), _distinct(tables)
+
+
+def _visible(names: Iterable[str]) -> list[str]:
+    return sorted((name for name in names if not name.startswith(".")), key=_natural)
+
+
+def _distinct(paths: list[Path]) -> list[Path]:
+    return list({path.resolve(): path for path in paths}.values())
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """A pattern may leave out the seed, so that an arm's name picks all of its runs."""
+    names = (name, re.sub(r"/seed-\d+$", "", name))
+    return any(each == pattern or fnmatchcase(each, pattern) for each in names)
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def _with_devices(run: Run, devices: int | None) -> Run:
+    if devices is None or devices == run.devices:
+        return run
+    if run.devices is None:
+        setup = replace(run.setup, settings={**run.setup.settings, "devices": devices})
+        return replace(run, devices=devices, setup=setup)
+    warning = f"The record counts {run.devices} devices, so the {devices} given are not used."
+    return replace(run, warnings=(*run.warnings, warning))

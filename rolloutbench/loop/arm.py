@@ -1,0 +1,118 @@
+"""An arm: a workload, its methods and its devices. A run looks up no setting outside it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from rolloutbench.config import Workload
+from rolloutbench.errors import InputError
+from rolloutbench.groups import Group, Spec
+from rolloutbench.loop.coordinator import first_view
+from rolloutbench.methods.base import Market, Swap
+from rolloutbench.methods.random_control import Discards, RandomControl
+from rolloutbench.methods.registry import Recipe
+from rolloutbench.methods.stack import Plan, Stack
+from rolloutbench.ports import Capability
+from rolloutbench.record.schema import MethodInfo
+from rolloutbench.types import Family, Prompt
+
+CONTROL = "random-control"
+
+
+@dataclass(frozen=True)
+class ArmConfig:
+    name: str
+    workload: Workload
+    recipes: tuple[Recipe, ...] = ()
+    roles: tuple[str, ...] = ()
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # what the protocol set
+    probe_drift: bool = False
+    # Each names an arm whose run of the same seed comes first.
+    control_of: str | None = None  # its methods plan as ever, and chance decides what is discarded
+    budget_of: str | None = None  # the run ends once it has spent that run's device-seconds
+    device_share: float = 1.0  # of the study's devices
+    tunable: bool = True
+    tuned: Mapping[str, Any] = field(default_factory=dict)  # what tuning changed in `workload`
+    fleet: tuple[str, ...] = ()  # the type of each of the study's devices
+    market: Market | None = None
+
+    def on(self, fleet: Sequence[str], market: Market | None = None) -> "ArmConfig":
+        """Refuses methods that cannot run together, or on these devices."""
+        placed = replace(self, fleet=tuple(fleet), market=market)
+        _ = placed.plan
+        return placed
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """Its part of the study's, unless its plan has others from the market."""
+        return self.plan.fleet or self._share
+
+    @property
+    def _share(self) -> tuple[str, ...]:
+        return self.fleet[: max(1, round(len(self.fleet) * self.device_share))]
+
+    @property
+    def drafter(self) -> Recipe | None:
+        return next(filter(drafts, self.recipes), None)
+
+    def methods(self) -> list[MethodInfo]:
+        infos = [recipe.info() for recipe in self.recipes]
+        if self.control_of is None:
+            return infos
+        params = {info.name: info.params for info in infos}
+        return [MethodInfo(name=CONTROL, lever=RandomControl.lever, params=params)]
+
+    def stack(self, discards: Discards | None = None) -> Stack:
+        methods = {recipe.name: recipe.build() for recipe in self.recipes}
+        if discards is None:
+            return Stack(methods)
+        return Stack({**methods, CONTROL: RandomControl(discards)}, judge=CONTROL)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The first of a run, with what the workers must know before it starts."""
+        stack = self.stack()
+        view = first_view(self.workload, self._share, 0, self.market)
+        plan = stack.plan(view)
+        devices = plan.fleet or self._share
+        prompt = Prompt(0, (0,), "", "")
+        replicas = len(devices) - len(plan.learners)
+        view = replace(view, devices=tuple(devices), replicas=replicas, prompts=(prompt,))
+        spec = stack.prepare(Group(prompt, 0, 0, Spec(view.group_size), step=1), view)
+        for recipe in self.recipes:
+            if replicas < recipe.kind.min_replicas:
+                raise InputError(
+                    f"{recipe.name} needs {recipe.kind.min_replicas} replicas that generate, and "
+                    f"{self.name} has {replicas} among its {len(devices)} devices; raise "
+                    "--devices, with --clock virtual if this machine has too few"
+                )
+            if recipe.kind.moves_devices and self.workload.train.sharded:
+                raise InputError(f"{recipe.name} moves devices, which train.sharded does not allow")
+        depth = spec.draft.depth if spec.draft and spec.draft.history is not None else None
+        if depth and self.drafter and len(self.recipes) > 1:
+            # An engine has one depth for all pools, so no pool's shift may set it.
+            depth = replace(self, recipes=(self.drafter,)).plan.engine.draft_depth
+        return replace(plan, engine=replace(plan.engine, draft_depth=depth))
+
+    def require(self, has: frozenset[Capability], engine: str) -> None:
+        """Refuse a method that needs what the engine cannot do."""
+        for recipe in self.recipes:
+            plan = replace(self, recipes=(recipe,)).plan
+            needs = [
+                (plan.engine.draft_model is not None, {Capability.DRAFT_MODEL}),
+                (plan.engine.draft_depth is not None, {Capability.DRAFTS, Capability.OWN_DRAFTS}),
+                (plan.swap is Swap.IN_FLIGHT, {Capability.KEEP_CACHE}),
+                (recipe.kind.moves_devices, {Capability.CHANGE_ROLES}),
+            ]
+            for needed, any_of in needs:
+                if needed and not any_of & has:
+                    what = " or ".join(sorted(any_of))
+                    raise InputError(
+                        f"{recipe.name} needs {what}, which the engine {engine} lacks on these "
+                        "devices; use --engine torch"
+                    )
+
+
+def drafts(recipe: Recipe) -> bool:
+    return recipe.kind.family is Family.SPECULATIVE_DECODING

@@ -1,0 +1,213 @@
+"""A cluster whose clock is a cost profile. The work is done in this process, a piece at a time.
+
+A replica's pass is priced when it begins, and its tokens are taken when that time has passed.
+Commands that arrive meanwhile wait for its end, as they do on a real worker.
+"""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any, Protocol
+
+from rolloutbench import ports
+from rolloutbench.learn.batching import shards
+from rolloutbench.record.schema import HOST
+from rolloutbench.types import Phase, Prompt, Tokens, Work
+from rolloutbench.virtual.profile import DeviceCosts, Profile
+
+# The order at one instant, which lets the reply to an event be in time for the next turn.
+PASS_END, EVENT, TURN = range(3)
+
+
+class Backend(Protocol):
+    """Does the work that a virtual cluster puts times on."""
+
+    @property
+    def engines(self) -> Sequence[ports.Engine]: ...
+
+    def begin(self, replica: int) -> None:
+        """Start a pass. The engine's work must then hold all that the pass is charged for."""
+
+    def end(self, replica: int) -> list[ports.Chunk]: ...
+
+    def load(self, replica: int, version: int, keep_cache: bool) -> None:
+        """Of the published weights."""
+
+    def score(self, responses: Sequence[tuple[Prompt, Tokens]]) -> list[float]: ...
+
+    def update(
+        self, minibatches: Sequence[Sequence[ports.Sample]]
+    ) -> tuple[ports.LossTotals, float | None]: ...
+
+    def publish(self) -> None: ...
+
+    def save(self, path: Path) -> None: ...
+
+
+class Weightless:
+    """The learner's side of a backend that has no model."""
+
+    engines: Sequence[ports.Engine]
+
+    def load(self, replica: int, version: int, keep_cache: bool) -> None:
+        self.engines[replica].load({}, version, keep_cache)
+
+    def update(
+        self, minibatches: Sequence[Sequence[ports.Sample]]
+    ) -> tuple[ports.LossTotals, float | None]:
+        return ports.LossTotals(), None
+
+    def publish(self) -> None:
+        """There are no weights."""
+
+    def save(self, path: Path) -> None:
+        raise NotImplementedError("there are no weights to save")
+
+
+@dataclass
+class _Replica:
+    costs: DeviceCosts
+    inbox: list[ports.Generate | ports.Abort | ports.Load] = field(default_factory=list)
+    free_at: float = 0.0
+    awake: bool = False  # a turn of its is on the agenda
+    since: float = 0.0  # the start of the decoding that has not been reported
+    work: Work = field(default_factory=Work)
+
+
+class VirtualCluster:
+    def __init__(self, devices: Sequence[str], profile: Profile, backend: Backend) -> None:
+        self._profile, self._backend = profile, backend
+        self.restart(devices)
+
+    def restart(self, devices: Sequence[str]) -> None:
+        self.devices = tuple(devices)
+        self._replicas = [_Replica(self._profile.device[kind]) for kind in devices]
+        self._now = self._scorer_free_at = 0.0
+        self._agenda: list[tuple[float, int, int, Any]] = []
+        self._serial = count()
+        self._lead = 0
+        self._loads: list[ports.Span] = []
+
+    def now(self) -> float:
+        return self._now
+
+    def send(self, command: ports.Command) -> None:
+        match command:
+            case ports.Generate() | ports.Abort():
+                self._deliver(command.replica, command)
+            case ports.Load():
+                for replica in command.replicas:
+                    self._deliver(replica, command)
+            case ports.Score():
+                start = max(self._now, self._scorer_free_at)
+                end = self._scorer_free_at = start + self._profile.reward_s * len(command.responses)
+                span = ports.Span(HOST, Phase.REWARD, start, end)
+                rewards = tuple(self._backend.score(command.responses))
+                self._plan(end, ports.Scored(span, command.ticket, rewards))
+            case ports.Update():
+                self._update(command)
+            case ports.Publish():
+                self._backend.publish()
+                seconds = self._replicas[self._lead].costs.publish_s
+                span = self._occupy(self._lead, Phase.SYNC, self._now, seconds)
+                self._plan(span.end_s, ports.Published((span,)))
+            case ports.Snapshot():
+                self._backend.save(command.path)
+                self._plan(self._now, ports.Saved(0.0))
+
+    def events(self) -> Iterator[ports.Event]:
+        while True:
+            self._now, kind, _, item = heapq.heappop(self._agenda)
+            if kind == PASS_END:
+                self._end_pass(item)
+            elif kind == TURN:
+                self._turn(item)
+            else:
+                yield item
+
+    def _plan(self, at: float, item: ports.Event | int, kind: int = EVENT) -> None:
+        heapq.heappush(self._agenda, (at, kind, next(self._serial), item))
+
+    def _deliver(self, index: int, command: ports.Generate | ports.Abort | ports.Load) -> None:
+        replica = self._replicas[index]
+        replica.inbox.append(command)
+        if not replica.awake:
+            replica.awake = True
+            replica.since = max(self._now, replica.free_at)
+            self._plan(replica.since, index, TURN)
+
+    def _turn(self, index: int) -> None:
+        replica, engine = self._replicas[index], self._backend.engines[index]
+        now = self._now
+        for command in replica.inbox:
+            if isinstance(command, ports.Generate):
+                for request in command.requests:
+                    engine.add(request)
+            elif isinstance(command, ports.Abort):
+                aborted = map(engine.abort, command.request_ids)
+                self._report(index, now, [chunk for chunk in aborted if chunk])
+            else:
+                self._report(index, now, [])
+                self._backend.load(index, command.version, command.keep_cache)
+                self._loads.append(self._occupy(index, Phase.SYNC, now, replica.costs.load_s))
+                now = replica.since = self._loads[-1].end_s
+                if len(self._loads) == len(command.replicas):
+                    spans, self._loads = tuple(self._loads), []
+                    self._plan(max(span.end_s for span in spans), ports.Loaded(spans))
+        replica.inbox.clear()
+        if engine.busy:
+            self._begin_pass(index, now)
+        else:
+            replica.awake = False
+
+    def _begin_pass(self, index: int, now: float) -> None:
+        replica = self._replicas[index]
+        self._backend.begin(index)
+        work = self._backend.engines[index].take_work()
+        replica.work.add(work)
+        replica.free_at = now + replica.costs.generation(work)
+        self._plan(replica.free_at, index, PASS_END)
+
+    def _end_pass(self, index: int) -> None:
+        chunks = self._backend.end(index)
+        self._replicas[index].work.add(self._backend.engines[index].take_work())
+        if chunks:
+            self._report(index, self._now, chunks)
+        self._plan(self._now, index, TURN)
+
+    def _report(self, index: int, at: float, chunks: Sequence[ports.Chunk]) -> None:
+        replica = self._replicas[index]
+        if chunks or at > replica.since:
+            span = ports.Span(index, Phase.ROLLOUT, replica.since, at)
+            self._plan(at, ports.Generated(span, tuple(chunks), self._take_work(index)))
+            replica.since = at
+
+    def _take_work(self, index: int) -> Work:
+        replica = self._replicas[index]
+        work, replica.work = replica.work, Work()
+        return work
+
+    def _update(self, command: ports.Update) -> None:
+        """Each learner takes a share of the tokens in step with its speed."""
+        learners = command.learners
+        costs = [self._replicas[index].costs for index in learners]
+        self._lead, at = learners[-1], self._now
+        spans: list[ports.Span] = []
+        for samples in command.minibatches:
+            parts = shards(samples, [1 / each.update_token_s for each in costs])
+            for index, each, part in zip(learners, costs, parts, strict=True):
+                tokens = sum(sample.length for sample in part)
+                seconds = each.update_s + each.update_token_s * tokens
+                spans.append(self._occupy(index, Phase.UPDATE, at, seconds))
+            at = max(span.end_s for span in spans)
+            spans.append(self._occupy(self._lead, Phase.UPDATE, at, costs[-1].optimizer_s))
+            at = spans[-1].end_s
+        self._plan(at, ports.Updated(tuple(spans), *self._backend.update(command.minibatches)))
+
+    def _occupy(self, index: int, phase: Phase, earliest: float, seconds: float) -> ports.Span:
+        replica = self._replicas[index]
+        start = max(earliest, replica.free_at)
+        replica.free_at = start + seconds
+        return ports.Span(index, phase, start, replica.free_at)

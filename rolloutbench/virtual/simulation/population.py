@@ -1,0 +1,180 @@
+"""What a simulation knows of a workload: recorded responses, and how to draw more like them.
+
+A length is a quantile of the whole distribution, at a normal score that is part the prompt's and
+part chance. So a second draw for a long prompt is long, and still regresses to the mean, as a real
+one does. Reusing the first draw would make an oracle of every method that learns from it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import NormalDist
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import Field
+from scipy.special import ndtri
+
+from rolloutbench.errors import InputError
+from rolloutbench.files.settings import StrictModel, parse_assignment, validate
+from rolloutbench.importers.trace import read_lengths
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+GENERATOR = "lognormal"
+GENERATOR_CAP = 16_384
+_NORMAL = NormalDist()
+
+
+class Generator(StrictModel):
+    """The defaults are the length statistics that TailSieve (arXiv 2608.22788) reports."""
+
+    median: Annotated[float, Field(ge=1, le=1e9)] = 1160
+    tail: Annotated[float, Field(ge=1, le=1000)] = 3.55  # the 90th percentile over the median
+    prompt_share: Annotated[float, Field(ge=0, le=1)] = 0.648  # of the variance in length
+    correct: Annotated[float, Field(ge=0, le=1)] | None = None  # the mean pass rate
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """A trace's rows, in groups of one prompt at one step, in the order of prompts and steps."""
+
+    tokens: Ints
+    correct: Floats  # NaN where unknown
+    starts: Ints  # each group's first row, and then the number of rows
+    # For each group:
+    prompt: Ints
+    step: Ints
+    prompt_tokens: Ints  # 0 where unknown
+    score: Floats  # the mean of its lengths' normal scores
+
+
+@dataclass(frozen=True)
+class Population:
+    name: str
+    length_at: Callable[[float], int]  # of a standard normal score
+    longest: int  # the default cap
+    prompt_share: float  # of the variance in that score
+    pass_rate: float | None = None
+    pass_share: float = 0.0  # of the variance in correctness that is the prompt's
+    recorded: Recorded | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def load_population(trace: str) -> Population:
+    """From a trace file, a recorded run, or `lognormal:median=...,tail=...,prompt_share=...`."""
+    kind, _, settings = trace.partition(":")
+    if kind.strip().lower() != GENERATOR or Path(trace).exists():
+        return from_table(Path(trace).name or trace, read_lengths(trace))
+    parts = [part for part in settings.split(",") if part.strip()]
+    if not all(part.partition("=")[0].strip() and "=" in part for part in parts):
+        raise InputError(f"{trace}: write KEY=VALUE, as in {GENERATOR}:median=1000,tail=4")
+    return generated(validate(Generator, dict(map(parse_assignment, parts)), trace))
+
+
+def generated(given: Generator) -> Population:
+    median, sigma = given.median, math.log(given.tail) / _NORMAL.inv_cdf(0.9)
+    # Scores that correlate by r give lengths that do by expm1(r sigma^2) / expm1(sigma^2).
+    share = given.prompt_share
+    if sigma:
+        share = min(1.0, math.log1p(share * math.expm1(sigma**2)) / sigma**2)
+    settings = ",".join(f"{key}={value:g}" for key, value in given if value is not None)
+    return Population(
+        f"{GENERATOR}:{settings}",
+        lambda score: round(median * math.exp(sigma * score)) or 1,
+        GENERATOR_CAP,
+        share,
+        given.correct,
+        given.prompt_share,
+    )
+
+
+def from_table(name: str, table: pa.Table) -> Population:
+    """`table` is as `read_lengths` gives it."""
+
+    def column(key: str, unknown: float) -> Floats:
+        if key not in table.column_names:
+            return np.full(len(table), float(unknown))
+        return np.asarray(table[key].cast(pa.float64(), safe=False).fill_null(unknown))
+
+    tokens, finished = np.asarray(table["tokens"]).clip(min=1), column("finished", 1) > 0
+    warnings = []
+    if not finished.any():
+        raise InputError(f"{name}: every response was aborted, so no length is known")
+    if (runs := int(table.schema.metadata[b"runs"])) > 1:
+        warnings.append(
+            f"The trace pools {runs:,} runs or models. What sets them apart counts as variance "
+            "between prompts, and may lengthen the tail; PATH::GLOB picks some of them."
+        )
+    if not finished.all():
+        tokens = _uncensored(tokens, finished)
+        warnings.append(
+            f"{(~finished).mean():.1%} of the trace's responses were aborted. Each is given the "
+            "length of a longer one that finished, which misses a tail that none reached; a "
+            "baseline's trace is better."
+        )
+    first = np.flatnonzero(np.asarray(table["sample"]) == 0)
+    starts, ordered = np.r_[first, len(tokens)], np.sort(tokens)
+    ranks = ordered.searchsorted(tokens, "left") + ordered.searchsorted(tokens, "right")
+    scores = ndtri(ranks / (2 * len(tokens)))
+    scores = (scores - scores.mean()) / (scores.std() or 1)
+    group = np.repeat(np.arange(len(first)), np.diff(starts))
+    if (share := _share_between(scores, group)) is None:
+        share = Generator().prompt_share
+        warnings.append(
+            "The trace has one prompt, or one response to each, so it cannot show how much of the "
+            f"variance in length is the prompt's; {share:.0%} is assumed."
+        )
+    correct = column("correct", math.nan)
+    known = ~np.isnan(correct)
+    pass_share = _share_between(correct[known], group[known]) if known.any() else None
+    recorded = Recorded(
+        tokens,
+        correct,
+        starts,
+        np.asarray(table["prompt_id"])[first],
+        column("step", 0)[first].astype(np.int64),
+        column("prompt_tokens", 0)[first].astype(np.int64),
+        np.add.reduceat(scores, first) / np.diff(starts),
+    )
+    last = len(ordered) - 1
+    return Population(
+        name,
+        lambda score: int(ordered[min(last, int(_NORMAL.cdf(score) * len(ordered)))]),
+        int(ordered[-1]),
+        share,
+        float(correct[known].mean()) if known.any() else None,
+        share if pass_share is None else pass_share,
+        recorded,
+        tuple(warnings),
+    )
+
+
+def _share_between(values: Floats, group: Ints) -> float | None:
+    """The intraclass correlation, by one-way analysis of variance with unequal groups."""
+    _, group, sizes = np.unique(group, return_inverse=True, return_counts=True)
+    rows, groups = len(values), len(sizes)
+    if not 1 < groups < rows:
+        return None
+    means = np.bincount(group, values) / sizes
+    within = ((values - means[group]) ** 2).sum() / (rows - groups)
+    among = (sizes * (means - values.mean()) ** 2).sum() / (groups - 1)
+    size = (rows - (sizes**2).sum() / rows) / (groups - 1)
+    between = max(0.0, (among - within) / size)
+    return float(between / (between + within)) if between else 0.0
+
+
+def _uncensored(tokens: Ints, finished: NDArray[np.bool_]) -> Ints:
+    """Draws each aborted length from the Kaplan-Meier curve beyond the point that it reached."""
+    order = np.lexsort((~finished, tokens))
+    ordered, ended = tokens[order], finished[order]
+    survival = np.cumprod(1 - ended / np.arange(len(order), 0, -1))
+    left = survival[~ended] * np.random.default_rng(0).random((~ended).sum())
+    found = np.searchsorted(-survival, -left).clip(max=len(order) - 1)
+    drawn = tokens.copy()
+    drawn[order[~ended]] = ordered[found]
+    return drawn

@@ -1,0 +1,120 @@
+"""Simulates one run, and keeps of it only what the analysis needs."""
+
+import gc
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rolloutbench import __version__
+from rolloutbench.loop.arm import ArmConfig
+from rolloutbench.loop.coordinator import Coordinator, Tables
+from rolloutbench.record.run import Lengths, Run, Setup, Steps
+from rolloutbench.record.schema import HOST, price_of
+from rolloutbench.types import Fate, Finish, Mode, Phase
+from rolloutbench.virtual.simulation.cluster import SimulatedCluster
+from rolloutbench.virtual.simulation.plan import Scenario
+from rolloutbench.virtual.simulation.responses import Responses
+
+_SIDE_TOKENS = ("prefill", "reprefill", "draft", "rejected_draft")
+
+
+@dataclass(frozen=True)
+class Simulated:
+    run: Run
+    steps: list[dict[str, Any]]  # as rows of the record
+    preemptions: int
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.steps: list[dict[str, Any]] = []
+        self.lengths: list[np.ndarray] = []
+        self.finishes: Counter[Finish] = Counter()
+        self.fates = dict.fromkeys(Fate, 0)
+        self.busy = dict.fromkeys(Phase, 0.0)
+
+    def add(self, tables: Tables) -> None:
+        rollouts = tables["rollouts"]
+        self.steps += tables["steps"]
+        self.lengths.append(np.array([row["tokens"] for row in rollouts], np.int64))
+        self.finishes.update([row["finish"] for row in rollouts])
+        for row in rollouts:
+            self.fates[row["fate"]] += row["tokens"]
+        for span in tables["spans"]:  # on a virtual device, no two overlap
+            if span["worker"] != HOST:
+                self.busy[span["phase"]] += span["end_s"] - span["start_s"]
+
+    def column(self, name: str) -> np.ndarray:
+        return np.array([row[name] for row in self.steps])
+
+
+def simulate_run(
+    scenario: Scenario, arm: ArmConfig, seed: int, on_step: Callable[[], object] = lambda: None
+) -> Simulated:
+    workload, rollout, devices, plan = arm.workload, arm.workload.rollout, arm.devices, arm.plan
+    stack, tally = arm.stack(), _Tally()
+    with _without_cycle_collection():
+        responses = Responses(
+            scenario.population, scenario.prompts, rollout.group_size, scenario.prompt_tokens, seed
+        )
+        cluster = SimulatedCluster(
+            devices, scenario.profile, responses.outcome, rollout.max_batch, scenario.acceptance
+        )
+        loop = Coordinator(cluster, workload, responses.prompts, stack, seed, market=arm.market)
+        for tables in loop.steps():
+            tally.add(tables)
+            tables.clear()
+            on_step()
+
+    warnings = stack.caveats
+    if plan.refill and (short := (tally.column("groups") < rollout.prompts_per_step).sum()):
+        warnings.append(f"{short} steps ran out of refills, and trained on a short batch.")
+    prices = [price for kind in devices if (price := price_of(kind, workload.prices))]
+    lengths, finishes = np.concatenate(tally.lengths), tally.finishes
+    run = Run(
+        name=f"{arm.name}/seed-{seed}",
+        mode=Mode.SIMULATED,
+        seed=seed,
+        steps=Steps(
+            tally.column("step"),
+            tally.column("step_s"),
+            {phase: tally.column(f"{phase}_s") for phase in Phase},
+            tally.column("tokens"),
+            tally.column("samples"),
+        ),
+        devices=len(devices),
+        price_per_hour=sum(prices) if len(prices) == len(devices) else None,
+        overlapped=plan.lookahead > 0,
+        busy_seconds=tally.busy,
+        fates=tally.fates,
+        side_tokens={name: int(tally.column(f"{name}_tokens").sum()) for name in _SIDE_TOKENS},
+        lengths=Lengths(lengths, finishes[Finish.LENGTH], finishes[Finish.ABORT]),
+        activations=stack.activations,
+        setup=Setup(
+            methods=tuple(arm.methods()),
+            hardware=", ".join(f"{n:,} replicas of {kind}" for kind, n in Counter(devices).items()),
+            profile=scenario.profile_name,
+            software=f"rolloutbench {__version__}, simulated engine",
+            workload=f"{scenario.population.name}, {rollout.prompts_per_step:,} groups of "
+            f"{rollout.group_size} a step",
+            settings={"model": scenario.profile.model},
+        ),
+        warnings=tuple(warnings),
+    )
+    return Simulated(run, tally.steps, cluster.preemptions)
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """A step's objects are freed by reference counts, and the collector would walk them all."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
