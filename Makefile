@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu lint
+.PHONY: install demo test test-slow test-gpu lint schemas
 
 install: .venv/installed
 
@@ -14,7 +14,10 @@ demo: install
 	$(BIN)/rolloutbench run protocol-3 --method tailsieve --seeds 6 --set data.eval_limit=128
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 test-gpu: install
 	$(BIN)/pytest tests/gpu -rs
@@ -24,3 +27,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schemas: install
+	for name in summary show compare compose check explore simulate list doctor; do \
+	  $(BIN)/rolloutbench schema $$name > docs/schemas/$$name.json || exit; \
+	done

@@ -21,16 +21,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-MAX_GIB, MAX_SCANS = 2, 30
+MAX_GIB, MAX_SCANS = 2, 8
 GROUP, VISITS, STEPS = 8, 10, 1000
 BATCH = 2**20
 
 SCAN = """
 import sys, time, pyarrow.parquet as pq
-start = time.perf_counter()
+start, start_cpu = time.perf_counter(), time.process_time()
 for batch in pq.ParquetFile(sys.argv[1]).iter_batches(2**20):
     pass
-print(time.perf_counter() - start)
+print([time.perf_counter() - start, time.process_time() - start_cpu])
 """
 
 
@@ -71,7 +71,7 @@ def write_trace(path, rollouts, shuffled, names, full):
 
 
 def measure(*arguments):
-    """The output, wall seconds and peak resident GiB of a fresh Python process."""
+    """The output, wall seconds, CPU seconds and peak resident GiB of a fresh Python process."""
     start = perf_counter()
     with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as child:
         output = child.stdout.read()
@@ -79,12 +79,13 @@ def measure(*arguments):
     if status:
         sys.exit(f"{arguments[:3]} failed")
     unit = 1 if sys.platform == "darwin" else 1024
-    return output, perf_counter() - start, usage.ru_maxrss * unit / 2**30
+    cpu_s = usage.ru_utime + usage.ru_stime
+    return output, perf_counter() - start, cpu_s, usage.ru_maxrss * unit / 2**30
 
 
 def judge(path):
-    scan_s = min(float(measure("-c", SCAN, path)[0]) for _ in range(2))
-    output, seconds, gib = measure("-m", "rolloutbench", "explore", path, "--json")
+    scan_s, scan_cpu_s = min(json.loads(measure("-c", SCAN, path)[0]) for _ in range(2))
+    output, seconds, cpu_s, gib = measure("-m", "rolloutbench", "explore", path, "--json")
     found = json.loads(output)
     noise = 2 / math.sqrt(found["groups"] / VISITS)
     right = found["rollouts"] == pq.read_metadata(path).num_rows and all(
@@ -93,7 +94,8 @@ def judge(path):
     print(
         f"{path.name}: {found['rollouts']:,} rollouts, "
         f"{path.stat().st_size / found['rollouts']:.2f} bytes each; scan {scan_s:.2f} s, "
-        f"explore {seconds:.1f} s, {seconds / scan_s:.1f} scans, peak {gib:.2f} GiB; "
+        f"explore {seconds:.1f} s, {seconds / scan_s:.1f} scans; in CPU time {scan_cpu_s:.2f} s, "
+        f"{cpu_s:.1f} s and {cpu_s / scan_cpu_s:.1f} scans; peak {gib:.2f} GiB; "
         f"pass@k {'agrees' if right else 'DISAGREES'} with k / (k + 1)"
     )
     return right and gib < MAX_GIB and seconds < MAX_SCANS * scan_s

@@ -134,20 +134,21 @@ def compose(
 def explore(path: str | Path, *, k: Sequence[int] = ()) -> Exploration:
     """What the rollouts of a run or a trace found. See docs/exploration.md."""
     found = survey.explore(path, k)
-    evaluations = [
-        {"run": run["run"], **row} for run in found["held_out"] for row in run["by_step"]
+    evaluations = [{"run": run.run, **vars(row)} for run in found.held_out for row in run.by_step]
+    changed = [{"source": "training", **vars(row)} for row in found.changed_prompts] + [
+        {"source": "held_out", **vars(row)} for run in found.held_out for row in run.changed_prompts
     ]
-    sources = [("training", found), *(("held_out", run) for run in found["held_out"])]
-    changed = [{"source": name, **row} for name, each in sources for row in each["changed_prompts"]]
-    runs = [{key: run[key] for key in run if key != "lucky"} for run in found["runs"]]
+    runs = [{k: v for k, v in vars(run).items() if k != "lucky"} for run in found.runs]
     return Exploration(
-        **{key: found[key] for key in ("mode", "degenerate_share", "ability")},
-        pass_at_k={int(k): value for k, value in found["pass_at_k"].items()},
-        warnings=tuple(found["warnings"]),
-        runs=_frame(flat_rows([*runs])),
-        by_step=_frame(flat_rows(found["by_step"])),
-        held_out=_frame(flat_rows([*evaluations])),
-        lucky=_frame(found["lucky"]["events"] if found["lucky"] else []),
+        mode=found.mode,
+        pass_at_k=found.pass_at_k,
+        degenerate_share=found.degenerate_share,
+        ability=as_json(found.ability),
+        warnings=tuple(found.warnings),
+        runs=_frame(runs),
+        by_step=_frame(found.by_step),
+        held_out=_frame(evaluations),
+        lucky=_frame(found.lucky.events if found.lucky else []),
         changed_prompts=_frame(changed),
     )
 

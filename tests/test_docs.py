@@ -9,7 +9,11 @@ import pytest
 from rolloutbench.cli import cli as group
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "results" / "README.md"]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "results" / "README.md",
+]
 SLOW = {"calibrate", "check"}  # .ci/run checks the claims itself
 NEEDS_MORE = re.compile(r"gsm8k|\bray\b|vllm")
 

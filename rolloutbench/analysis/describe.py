@@ -156,7 +156,7 @@ def _cost_to_quality(run: Run, quality: float | None) -> CostToQuality:
         quality,
         first.at is not None,
         **vars(_spent(run, first.at) if first.at else Spend()),
-        before=first.before and _spent(run, first.before),
+        before=_spent(run, first.before) if first.before else None,
         interpolated=Spend(*map(between, vars(Spend()))),
         lasting=lasting.at is not None,
     )
@@ -170,7 +170,7 @@ def _spent(run: Run, evaluation: Evaluation) -> Spend:
 def _audit(run: Run) -> AuditSummary | None:
     processed, seconds = run.steps.processed, run.train_seconds
     rate = sum(processed.tolist()) / seconds if processed is not None and seconds else None
-    return run.audit and AuditSummary(**vars(run.audit), processed_per_s=rate)
+    return AuditSummary(**vars(run.audit), processed_per_s=rate) if run.audit else None
 
 
 def _lengths(lengths: Lengths) -> LengthSummary:

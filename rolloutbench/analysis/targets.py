@@ -57,7 +57,10 @@ def target_costs(
             target,
             name,
             *count_reached(runs, target),
-            **{each.value: finite(median_cost(runs, target, each)) for each in Currency},
+            seconds=finite(median_cost(runs, target, Currency.SECONDS)),
+            device_seconds=finite(median_cost(runs, target, Currency.DEVICE_SECONDS)),
+            tokens=finite(median_cost(runs, target, Currency.TOKENS)),
+            money=finite(median_cost(runs, target, Currency.MONEY)),
             gain=None
             if baseline is None or name == baseline
             else gain(GainName.TO_QUALITY, [arms[baseline]], [runs], target),

@@ -231,7 +231,7 @@ class RealCluster:
         return ports.Saved(seconds)
 
     def _offer(self, path: Path | None) -> Offered | None:
-        return path and self.worker_group.offer(path)
+        return self.worker_group.offer(path) if path else None
 
     def _offer_model(self, source: str) -> Offered | str:
         """A hub id stays as it is: each host fetches the model itself."""

@@ -66,27 +66,24 @@ def records(text: str, header: Header, where: str) -> Iterator[tuple[int, dict[s
     """Each row under the header, with the line on which it starts. Unnamed columns are left out."""
     source = itertools.islice(io.StringIO(text), header.line - 1, None)
     reader = _reader(source, header.separator, True)
-    width = len(header.names)
-    while True:
-        line = header.line + reader.line_num
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            raise InputError(
-                f"{where}, row {line}: cannot be split into cells ({error}); close every quoted "
-                'cell, and write a quote inside one as ""'
-            ) from None
-        if any(cell.strip() for cell in cells[width:]):
-            raise InputError(
-                f"{where}, row {line}: {len(cells)} cells under a header of {width}; "
-                f"put quotes around cells that contain {header.separator!r}"
-            )
-        cells = cells[:width] + [""] * (width - len(cells))
-        # Files joined end to end repeat their header.
-        if not all(column_name(c) == n for c, n in zip(cells, header.names, strict=True)):
-            yield line, {n: c for n, c in zip(header.names, cells, strict=True) if n}
+    width, line = len(header.names), header.line
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells[width:]):
+                raise InputError(
+                    f"{where}, row {line}: {len(cells)} cells under a header of {width}; "
+                    f"put quotes around cells that contain {header.separator!r}"
+                )
+            pairs = list(itertools.zip_longest(header.names, cells[:width], fillvalue=""))
+            # Files joined end to end repeat their header.
+            if not all(column_name(cell) == name for name, cell in pairs):
+                yield line, {name: cell for name, cell in pairs if name}
+            line = header.line + reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"{where}, row {line}: cannot be split into cells ({error}); close every quoted "
+            'cell, and write a quote inside one as ""'
+        ) from None
 
 
 def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:

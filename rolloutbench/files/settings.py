@@ -14,7 +14,8 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rolloutbench.errors import InputError, suggest
-from rolloutbench.files.text import MIB, read_text, unfenced
+from rolloutbench.files.stream import MIB
+from rolloutbench.files.text import read_text, unfenced
 
 MAX_BYTES = MIB
 MAX_DEPTH = 16
@@ -51,15 +52,12 @@ _TYPED: dict[type, type] = {int: _TypedInt, float: _TypedFloat, list: _TypedList
 def read_toml(path: Path) -> dict[str, Any]:
     text = unfenced(read_text(path, MAX_BYTES)).replace("\n\ufeff", "\n")
     too_deep = InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH} levels")
+    if _LONG_KEY.search(text):  # the parser's time grows with the square of a dotted key's length
+        raise too_deep
     try:
-        # The parser's time grows with the square of a dotted key's length.
-        if _LONG_KEY.search(text):
-            raise too_deep
         settings = tomllib.loads(text)
     except RecursionError:
         raise too_deep from None
-    except InputError:
-        raise
     except ValueError as error:
         raise InputError(f"{path}: {_syntax_problem(str(error), text)}") from None
     if _deeper_than(settings, MAX_DEPTH):

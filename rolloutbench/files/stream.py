@@ -1,107 +1,72 @@
 """A file, a pipe or standard input, read once from its start and unpacked if it is gzip."""
 
-import codecs
 import gzip
 import io
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from rolloutbench.errors import InputError
-from rolloutbench.files.text import MIB, declared_encoding
 
-STANDARD_INPUT = Path("-")
+MIB = 2**20
 MAX_BYTES = 32 * 1024 * MIB  # unpacked
-MAX_LINE_CHARACTERS = MIB
+STANDARD_INPUT = Path("-")
 
-_BLOCK = 2**16
+_DAMAGED = "the gzip data is damaged or cut short; copy it again"
 
 
 class Stream:
     """`head` is the first MiB, by which a caller chooses how to read the whole."""
 
     def __init__(self, path: Path, file: Any) -> None:
-        self.path = Path("standard input") if path == STANDARD_INPUT else path
+        self.path = path
         self.cut = False  # gzip data that ends early, as that of a job still running does
-        self._file = file
+        self._file = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         self._size = 0
-        blocks = []
-        while self._size < MIB and (block := self._next()):
-            blocks.append(block)
-        self.head = b"".join(blocks)
+        self._ahead = io.BytesIO()
+        self.head = self.read(MIB)
+        self._ahead = io.BytesIO(self.head)
 
-    def blocks(self) -> Iterator[bytes]:
-        for start in range(0, len(self.head), _BLOCK):
-            yield self.head[start : start + _BLOCK]
-        yield from iter(self._next, b"")
+    def read(self, size: int) -> bytes:
+        """Fewer than `size` bytes only at the end."""
+        data = bytearray(self._ahead.read(size))
+        try:
+            # gzip's own `read` would drop what it has unpacked before a cut.
+            while len(data) < size and (block := self._file.read1(size - len(data))):
+                data += block
+                self._size += len(block)
+        except EOFError:
+            self.cut = True
+        if self._size > MAX_BYTES:
+            raise InputError(f"{self.path}: larger than the limit of {MAX_BYTES >> 30} GiB")
+        return bytes(data)
 
     def whole(self, max_bytes: int) -> bytes:
         content = io.BytesIO()
-        for block in self.blocks():
-            content.write(block)
+        while content.write(self.read(MIB)):
             if content.tell() > max_bytes:
                 raise InputError(f"{self.path}: larger than the limit of {max_bytes / MIB:g} MiB")
         if self.cut:
-            raise self._damaged()
+            raise InputError(f"{self.path}: {_DAMAGED}")
         return content.getvalue()
-
-    def head_text(self) -> str:
-        text = self.head.decode(declared_encoding(self.head) or "utf-8", "replace")
-        return _with_line_feeds(text)
-
-    def passages(self) -> Iterator[str]:
-        """The text in runs of whole lines. Only the last may lack its line feed.
-
-        Bytes that are not text are replaced, and of an overlong line only the end is kept.
-        """
-        decoder = codecs.getincrementaldecoder(declared_encoding(self.head) or "utf-8")("replace")
-        rest = ""
-        for block in self.blocks():
-            text = _with_line_feeds(decoder.decode(block))
-            end = text.rfind("\n") + 1
-            if end:
-                yield rest + text[:end]
-            rest = text[end:] if end else (rest + text)[-MAX_LINE_CHARACTERS:]
-        if rest:
-            yield rest
-
-    def _next(self) -> bytes:
-        try:
-            block = b"" if self.cut else self._file.read1(_BLOCK)
-        except EOFError:
-            self.cut, block = True, b""
-        except (gzip.BadGzipFile, zlib.error):
-            raise self._damaged() from None
-        self._size += len(block)
-        if self._size > MAX_BYTES:
-            raise InputError(f"{self.path}: larger than the limit of {MAX_BYTES >> 30} GiB")
-        return block
-
-    def _damaged(self) -> InputError:
-        return InputError(f"{self.path}: the gzip data is damaged or cut short; copy it again")
 
 
 @contextmanager
-def open_stream(path: Path) -> Iterator[Stream]:
-    with ExitStack() as stack:
-        try:
-            file: Any
-            if path == STANDARD_INPUT:
-                file = sys.stdin.buffer
-                file = file if hasattr(file, "peek") else io.BufferedReader(file)
-            else:
-                file = stack.enter_context(path.open("rb"))
-            if file.peek(2).startswith(b"\x1f\x8b"):
-                file = gzip.GzipFile(fileobj=file)
-            yield Stream(path, file)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-
-
-def _with_line_feeds(text: str) -> str:
-    """A carriage return ends a line too, since that is how a progress bar redraws itself."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.replace("\0", "").replace("\ufeff", "").replace("\u00a0", " ")
+def open_stream(path: Path, stdin: bool = False) -> Iterator[Stream]:
+    """With `stdin`, the path `-` is standard input."""
+    piped = stdin and path == STANDARD_INPUT
+    path = Path("standard input") if piped else path
+    try:
+        with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as file:
+            yield Stream(path, file if hasattr(file, "peek") else io.BufferedReader(file))
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except IsADirectoryError:
+        raise InputError(f"{path}: this is a folder; name a file") from None
+    except (gzip.BadGzipFile, zlib.error):
+        raise InputError(f"{path}: {_DAMAGED}") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None

@@ -12,11 +12,13 @@ from rolloutbench.errors import InputError
 from rolloutbench.files import delimited, json_rows
 from rolloutbench.files.delimited import column_name
 from rolloutbench.files.numerals import decimal_marks, readings
-from rolloutbench.files.text import MIB, decode, read_bytes, unfenced
+from rolloutbench.files.stream import MIB, open_stream
+from rolloutbench.files.text import decode, unfenced
 
 MAX_BYTES = 1024 * MIB
 MAX_PARQUET_UNPACKED_BYTES = 4 * MAX_BYTES
 MAX_CELLS = 50_000_000
+PARQUET, WORKBOOKS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how such files start
 TOTALS = ("total", "grand total", "sum")  # how a spreadsheet labels the row under its data
 
 Records = Iterable[tuple[int, dict[str, Any]]]
@@ -45,22 +47,22 @@ class DataTable:
         elif isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
             value = float(Decimal(cell))  # an integer too large for a float becomes infinite
         else:
-            raise self._refuse(index, column, "give a number or leave the cell empty")
+            raise self.refusal(index, column, "give a number or leave the cell empty")
         if math.isinf(value):
-            raise self._refuse(index, column, "give a finite number or leave the cell empty")
+            raise self.refusal(index, column, "give a finite number or leave the cell empty")
         return value
 
     def _read(self, index: int, column: str) -> float:
         text = self.rows[index][column]
         values = readings(text)
         if not values:
-            raise self._refuse(index, column, "give a number or leave the cell empty")
+            raise self.refusal(index, column, "give a number or leave the cell empty")
         if len(values) == 2 and values["."] == values[","]:
             return values["."]
         marks = self._marks_in(column)
         if len(marks) == 2:
             mend = "the column has both decimal points and decimal commas, so use one throughout"
-            raise self._refuse(index, column, mend)
+            raise self.refusal(index, column, mend)
         for columns in (self._expected, self.columns):
             marks = marks or set().union(*map(self._marks_in, columns))
         # Semicolons are what a spreadsheet writes where 1.234 means more than a thousand.
@@ -72,7 +74,7 @@ class DataTable:
                 f"that is ambiguous, so write {high:.0f} for the whole number, "
                 f"or {low:.4f} for the fraction"
             )
-            raise self._refuse(index, column, mend)
+            raise self.refusal(index, column, mend)
         return values[next(iter(marks))]
 
     def _marks_in(self, column: str) -> set[str]:
@@ -80,7 +82,7 @@ class DataTable:
             self._marks[column] = decimal_marks(row.get(column) for row in self.rows)
         return self._marks[column]
 
-    def _refuse(self, index: int, column: str, mend: str) -> InputError:
+    def refusal(self, index: int, column: str, mend: str) -> InputError:
         shown = str(self.rows[index][column])[:60]
         return InputError(f'{self.path}, row {self.lines[index]}: {column} is "{shown}"; {mend}')
 
@@ -91,14 +93,15 @@ def read_rows(path: Path, expected: Collection[str]) -> DataTable:
     `expected` holds lower-case column names, by which the header is found under title rows.
     None of them has to be there: the caller knows which it cannot do without.
     """
-    return parse_rows(read_bytes(path, MAX_BYTES), path, expected)
+    with open_stream(path) as stream:
+        return parse_rows(stream.whole(MAX_BYTES), path, expected)
 
 
 def parse_rows(data: bytes, path: Path, expected: Collection[str]) -> DataTable:
     """As `read_rows`, for a file that is already in memory."""
-    if data.startswith(b"PAR1"):
+    if data.startswith(PARQUET):
         return _table(path, expected, *_parquet(data, path))
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if data.startswith(WORKBOOKS):
         raise InputError(f"{path}: this is a workbook or a zip archive; save the table as CSV")
     text = unfenced(decode(data, str(path)))
     del data
@@ -127,7 +130,7 @@ def _parquet(data: bytes, path: Path) -> tuple[list[str], Records]:
             raise InputError(f"{path}: unpacks to more than the limit of {limit} MiB")
         names = file.schema_arrow.names
         _check_size(path, file.metadata.num_rows, len(names))
-        _distinct(names, str(path))
+        _names(names, str(path))
         return names, enumerate(file.read(use_threads=False).to_pylist(), start=1)
     except InputError:
         raise
@@ -142,37 +145,30 @@ def _table(
     records: Records,
     separator: str | None = None,
 ) -> DataTable:
-    columns = dict.fromkeys(_distinct(names, str(path), expected))
+    columns = dict.fromkeys(filter(None, _names(names, str(path), expected)))
     rows, lines = [], []
-    for line, row in _normalised(records, path, expected):
-        columns.update(dict.fromkeys(row))
-        rows.append(row)
-        lines.append(line)
-        _check_size(path, len(rows), len(columns))
+    keys: list[str] = []
+    for line, written in records:
+        if not keys or list(written) != keys:
+            keys = list(written)
+            names = _names(keys, f"{path}, row {line}", expected)
+        row = {name: cell for name, cell in zip(names, written.values(), strict=True) if name}
+        if not all(map(_is_empty, row.values())):
+            columns.update(dict.fromkeys(row))
+            rows.append(row)
+            lines.append(line)
+            _check_size(path, len(rows), len(columns))
     rows = [row if len(row) == len(columns) else columns | row for row in rows]
     wanted = tuple(name for name in columns if name in expected)
     return DataTable(path, tuple(columns), rows, lines, separator, wanted)
 
 
-def _normalised(records: Records, path: Path, expected: Collection[str]) -> Records:
-    keys: list[str] = []
-    names: list[str] = []
-    for line, row in records:
-        if list(row) != keys:
-            keys = list(row)
-            _distinct(keys, f"{path}, row {line}", expected)
-            names = [column_name(key, expected) for key in keys]
-        row = {name: cell for name, cell in zip(names, row.values(), strict=True) if name}
-        if not all(map(_is_empty, row.values())):
-            yield line, row
-
-
-def _distinct(names: Iterable[str], where: str, expected: Collection[str] = ()) -> list[str]:
-    counts = Counter(filter(None, (column_name(name, expected) for name in names)))
-    for name, count in counts.items():
+def _names(written: Iterable[str], where: str, expected: Collection[str] = ()) -> list[str]:
+    names = [column_name(name, expected) for name in written]
+    for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise InputError(f'{where}: {count} columns are named "{name[:60]}"; keep one')
-    return list(counts)
+    return names
 
 
 def _check_size(path: Path, rows: int, columns: int) -> None:

@@ -1,15 +1,18 @@
-"""A user's file as bytes or as text, whichever editor or shell saved it."""
+"""A user's file as text, whichever editor or shell saved it."""
 
 import codecs
-import gzip
-import io
-import zlib
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from rolloutbench.errors import InputError
+from rolloutbench.files.stream import MIB, Stream, open_stream
 
-MIB = 2**20
 MAX_TEXT_BYTES = 16 * MIB
+MAX_LINE_CHARACTERS = MIB
+
+_BLOCK = 2**16
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]{4,}")
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -22,38 +25,8 @@ _MARKS = (
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    return decode(read_bytes(path, max_bytes), str(path))
-
-
-def read_bytes(path: Path, max_bytes: int) -> bytes:
-    """The file's content, unpacked if it is gzip. The limit holds before and after unpacking."""
-    too_large = InputError(f"{path}: larger than the limit of {max_bytes / MIB:g} MiB")
-    try:
-        if path.stat().st_size > max_bytes:
-            raise too_large
-        with path.open("rb") as file:
-            data = _read_past(file, max_bytes)
-        if data.startswith(b"\x1f\x8b"):
-            data = _read_past(gzip.GzipFile(fileobj=io.BytesIO(data)), max_bytes)
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file") from None
-    except IsADirectoryError:
-        raise InputError(f"{path}: this is a folder; name a file") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError(f"{path}: the gzip data is damaged or cut short; copy it again") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-    if len(data) > max_bytes:
-        raise too_large
-    return data
-
-
-def _read_past(file: io.BufferedIOBase, max_bytes: int) -> bytes:
-    # One read of the whole limit would reserve that much memory for a file of any size.
-    blocks: list[bytes] = []
-    while len(blocks) * MIB <= max_bytes and (block := file.read(MIB)):
-        blocks.append(block)
-    return b"".join(blocks)
+    with open_stream(path) as stream:
+        return decode(stream.whole(max_bytes), str(path))
 
 
 def decode(data: bytes, where: str) -> str:
@@ -70,11 +43,39 @@ def decode(data: bytes, where: str) -> str:
     return text.lstrip("\ufeff").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def head_text(stream: Stream) -> str:
+    """How the stream starts, in lower case, for telling what it holds."""
+    text = stream.head.decode(declared_encoding(stream.head) or "utf-8", "replace")
+    return unfenced(_as_printed(text)).lower()
+
+
+def passages(stream: Stream) -> Iterator[str]:
+    """The text in runs of whole lines. Only the last may lack its line feed.
+
+    Bytes that are not text are replaced, and of an overlong line only the end is kept.
+    """
+    blocks = iter(lambda: stream.read(_BLOCK), b"")
+    encoding, rest = declared_encoding(stream.head) or "utf-8", ""
+    for text in map(_as_printed, codecs.iterdecode(blocks, encoding, "replace")):
+        end = text.rfind("\n") + 1
+        if end:
+            yield rest + text[:end]
+        rest = text[end:] if end else (rest + text)[-MAX_LINE_CHARACTERS:]
+    if rest:
+        yield rest
+
+
 def unfenced(text: str) -> str:
     """Without the Markdown fence that a pasted snippet may bring. Line numbers stay as they are."""
     if text.startswith("```") and (body := text.rstrip()).endswith("\n```"):
         return body[body.index("\n") : -3]
     return text
+
+
+def _as_printed(text: str) -> str:
+    """A carriage return ends a line too, since that is how a progress bar redraws itself."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\0", "").replace("\ufeff", "").replace("\u00a0", " ")
 
 
 def declared_encoding(data: bytes) -> str | None:
@@ -93,7 +94,9 @@ def _utf8_or_windows(data: bytes) -> str:
     try:
         return data.decode("utf-8")
     except UnicodeDecodeError as error:
-        # UTF-8 with one bad byte must not turn every other accent into two wrong letters.
-        if not data[: error.start].isascii():
+        # Neither UTF-8 with one bad byte nor another script may turn into wrong letters. Western
+        # text has no four different accents in a row, and Cyrillic or Chinese has little else.
+        foreign = any(len(set(run)) > 3 for run in _BEYOND_ASCII.findall(data))
+        if foreign or not data[: error.start].isascii():
             raise
         return data.decode("cp1252")

@@ -45,8 +45,9 @@ class About(Facts):
 
     @field_validator("trainer")
     @classmethod
-    def _known_trainer(cls, written: str) -> str:
-        if (name := written.strip().lower()) not in shipped_maps():
+    def _known_trainer(cls, written: str | None) -> str | None:
+        name = written and written.strip().lower()
+        if name is not None and name not in shipped_maps():
             raise ValueError(f'there is no map "{name[:80]}"; {suggest(name, shipped_maps())}')
         return name
 

@@ -9,11 +9,11 @@ from rolloutbench.errors import InputError, some, suggest
 from rolloutbench.files.delimited import column_name
 from rolloutbench.files.tables import TOTALS, DataTable
 from rolloutbench.importers.history import Entry, assemble
+from rolloutbench.importers.sheet import MAX_VALUE
 from rolloutbench.record.run import STAND_IN, Run
 from rolloutbench.types import Mode, Phase
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
-MAX_VALUE = 1e15  # whole numbers are exact up to here, and sums cannot overflow
 
 _PHASES = {f"{phase}_s": phase for phase in Phase if phase is not Phase.OTHER}
 COLUMNS = ("step", "step_s", "run", "seed", *_PHASES, "tokens", "devices", "quality", "mode")
@@ -69,7 +69,7 @@ def _entry(table: DataTable, index: int, quality: str) -> Entry:
         raise InputError(f"{table.path}, row {table.lines[index]}: step is empty; give its number")
     devices = _whole(table, index, "devices")
     if devices == 0:
-        raise _refusal(table, index, "devices", "give 1 or more, or leave the cell empty")
+        raise table.refusal(index, "devices", "give 1 or more, or leave the cell empty")
     return Entry(
         row=table.lines[index],
         step=step,
@@ -127,24 +127,19 @@ def _check_keys(table: DataTable, keys: list[_Key]) -> None:
 def _bounded(table: DataTable, index: int, column: str) -> float | None:
     value = table.number(index, column)
     if value is not None and abs(value) > MAX_VALUE:
-        raise _refusal(table, index, column, f"the limit is {MAX_VALUE:g}, so check its unit")
+        raise table.refusal(index, column, f"the limit is {MAX_VALUE:g}, so check its unit")
     return value
 
 
 def _amount(table: DataTable, index: int, column: str) -> float | None:
     value = _bounded(table, index, column)
     if value is not None and value < 0:
-        raise _refusal(table, index, column, "it cannot be negative; mend it or leave it empty")
+        raise table.refusal(index, column, "it cannot be negative; mend it or leave it empty")
     return value
 
 
 def _whole(table: DataTable, index: int, column: str) -> int | None:
     value = _amount(table, index, column)
     if value is not None and not value.is_integer():
-        raise _refusal(table, index, column, "give a whole number")
+        raise table.refusal(index, column, "give a whole number")
     return None if value is None else int(value)
-
-
-def _refusal(table: DataTable, index: int, column: str, mend: str) -> InputError:
-    shown = str(table.rows[index][column])[:60]
-    return InputError(f'{table.path}, row {table.lines[index]}: {column} is "{shown}"; {mend}')

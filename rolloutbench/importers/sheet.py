@@ -21,7 +21,7 @@ MAX_KEYS = 20_000
 MAX_KEY_CHARACTERS = 300
 MAX_SETTINGS = 200_000  # over all of a file's configuration dumps
 MAX_STEP = 10**12
-MAX_VALUE = 1e15
+MAX_VALUE = 1e15  # whole numbers are exact up to here, and sums cannot overflow
 
 Config = dict[str, Any]  # by dotted key, in lower case
 

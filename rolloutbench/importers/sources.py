@@ -8,19 +8,18 @@ from pathlib import Path
 from rolloutbench.errors import some
 from rolloutbench.files import delimited, json_rows, tables
 from rolloutbench.files.stream import STANDARD_INPUT, Stream, open_stream
-from rolloutbench.files.text import unfenced
+from rolloutbench.files.text import head_text
 from rolloutbench.importers import plain
 from rolloutbench.importers.about import About, with_facts
-from rolloutbench.importers.containers import chart, console, events, rows
+from rolloutbench.importers.containers import chart, console, rows
+from rolloutbench.importers.containers.registry import CONTAINERS
 from rolloutbench.importers.keymap import Vocabulary
 from rolloutbench.importers.logs import make_run, unrecognised
 from rolloutbench.importers.pieces import into_runs
 from rolloutbench.importers.sheet import Collector, NotALog, Sheet
 from rolloutbench.record.run import Run
 
-_LOG_NAME = re.compile(
-    r"(?:\.(?:log|out|err|txt|stdout|stderr)(?:\.\d+)?|tfevents.*|^trainer_state\.json)(?:\.gz)?$"
-)
+_CONSOLE_NAME = r"\.(?:log|out|err|txt|stdout|stderr)(?:\.\d+)?"
 _HEADER = (*plain.COLUMNS, *rows.STEP_KEYS)
 _CHART_HEADER = re.compile(r"""^"?[^,;\t"\n]{1,80}"?[,;\t]"?[^\n]{1,500}? - [^\n]{1,500}?__min""")
 _RUN_LABEL = re.compile(r'"(run|run_name|seed)": ?("[^"\n]{1,300}"|\d{1,18})[,}]')
@@ -29,7 +28,8 @@ _PRINTED_STEP = re.compile(r"step: ?\d{1,12} - |train step \d{1,12}/|perf \d{1,1
 
 def is_source(path: Path) -> bool:
     """Whether the search of a folder opens it."""
-    return plain.is_table(path) or bool(_LOG_NAME.search(path.name.lower()))
+    names = "|".join([_CONSOLE_NAME, *(container.file_name for container in CONTAINERS)])
+    return plain.is_table(path) or bool(re.search(rf"(?:{names})(?:\.gz)?$", path.name.lower()))
 
 
 def source_name(path: Path, place: Path | None = None) -> str:
@@ -53,7 +53,7 @@ def source_name(path: Path, place: Path | None = None) -> str:
 class _Found:
     plain: list[tuple[Path, Run]] = field(default_factory=list)
     sheets: list[Sheet] = field(default_factory=list)
-    charts: list[tables.Table] = field(default_factory=list)
+    charts: list[tables.DataTable] = field(default_factory=list)
     refused: dict[Path, NotALog] = field(default_factory=dict)
 
 
@@ -65,7 +65,7 @@ def import_runs(
     vocabulary = Vocabulary(about.timers, metric, about.trainer)
     found = _Found()
     for path in paths:
-        with open_stream(path) as stream:
+        with open_stream(path, stdin=True) as stream:
             try:
                 _read(stream, source_name(path, place), vocabulary, metric, found)
             except NotALog as error:
@@ -98,14 +98,10 @@ def _read(
     collector = Collector(stream.path, vocabulary)
     if not stream.head.strip():
         raise NotALog(f"{stream.path}: the file is empty; it needs at least one step")
-    if events.is_events(stream.head):
-        found.sheets.append(events.read_events(stream, collector, name))
-        return
-    head = unfenced(stream.head_text()).lower()
-    start = json_rows.find_start(head)
-    if start is not None and '"log_history"' in head[:65536]:
-        found.sheets.append(rows.read_state(stream, collector, name))
-    elif not _is_table(stream, head, start):
+    head = head_text(stream)
+    if known := next((each for each in CONTAINERS if each.holds(stream)), None):
+        found.sheets.append(known.read(stream, collector, name))
+    elif not _is_table(stream, head):
         container = "JSON Lines" if head.lstrip().startswith('{"') else "a console log"
         found.sheets.append(console.read_console(stream, collector, name, container))
     else:
@@ -120,10 +116,12 @@ def _read(
             found.sheets += rows.read_histories(table, vocabulary, name)
 
 
-def _is_table(stream: Stream, head: str, json_start: int | None) -> bool:
-    if stream.head.startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+def _is_table(stream: Stream, head: str) -> bool:
+    if stream.head.startswith((tables.PARQUET, *tables.WORKBOOKS)):
         return True
-    if json_start is not None and not _PRINTED_STEP.search(head):
+    if _PRINTED_STEP.search(head):
+        return False
+    if (json_start := json_rows.find_start(head)) is not None:
         # Objects that each stand on one line are streamed, unless they are a plain table or
         # say which of several runs they belong to.
         first = head[json_start:].partition("\n")[0].strip()
@@ -132,8 +130,6 @@ def _is_table(stream: Stream, head: str, json_start: int | None) -> bool:
             return True
         if first.startswith('{"') and 'step"' in head:
             return False
-    if _PRINTED_STEP.search(head):
-        return False
     if plain.is_table(stream.path) or _chart_axis(head):
         return True
     header = delimited.find_header(head, _HEADER)

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from rolloutbench.errors import InputError
 from rolloutbench.files import delimited, json_rows
 from rolloutbench.files.delimited import column_name
+from rolloutbench.files.stream import MIB
 from rolloutbench.files.tables import DataTable, read_rows
-from rolloutbench.files.text import MIB
 from rolloutbench.importers.trace_columns import COLUMNS, COUNTS, REALS, Cells, require_columns
 
 BATCH_ROWS = 2**20

@@ -15,12 +15,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rolloutbench.errors import InputError
+from rolloutbench.record.run import Ints
 
 PART_ROWS = 500_000
 MAX_PARTS = 1024
 MAX_PART_ROWS = 2**25
-
-Integers = NDArray[np.int64]
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _BYTE_HASHES = np.random.default_rng(0).integers(2**16, size=256, dtype=np.uint16)
@@ -94,7 +93,7 @@ def _hashes(ids: pa.Array) -> NDArray[np.uint64]:
     return np.add.reduceat(values, offsets[:-1], dtype=np.uint16).astype(np.uint64)
 
 
-def codes(labels: pa.ChunkedArray) -> Integers:
+def codes(labels: pa.ChunkedArray) -> Ints:
     """Numbers that are equal where the labels are, and in the labels' order."""
     if pa.types.is_integer(labels.type):
         return np.asarray(labels.fill_null(0))
@@ -102,7 +101,7 @@ def codes(labels: pa.ChunkedArray) -> Integers:
     return np.asarray(pc.rank(encoded.dictionary)).astype(np.int64)[np.asarray(encoded.indices)]
 
 
-def order(keys: Sequence[Integers]) -> Integers:
+def order(keys: Sequence[Ints]) -> Ints:
     """The order of the rows by these keys, the first key first. One packed key sorts fastest."""
     packed, room = np.zeros(len(keys[0]), np.int64), 2**63
     for key in keys:
@@ -120,7 +119,7 @@ def order(keys: Sequence[Integers]) -> Integers:
     return _places(packed) if room >= 2 * len(packed) else np.argsort(packed)
 
 
-def _places(key: Integers) -> Integers:
+def _places(key: Ints) -> Ints:
     """A stable argsort, several times faster: each row's place rides in its key's low bits."""
     bits = (len(key) - 1).bit_length()
     key <<= bits

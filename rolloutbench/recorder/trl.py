@@ -13,6 +13,7 @@ from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from transformers import TrainerCallback
@@ -181,11 +182,8 @@ class _Training:
 
     def _wrap(self, owner: Any, name: str, wrapper: _Call) -> None:
         original = getattr(owner, name)
-        if name in vars(owner):
-            self._wrappers.callback(setattr, owner, name, original)
-        else:
-            self._wrappers.callback(delattr, owner, name)
-        setattr(owner, name, update_wrapper(partial(wrapper, original), original))
+        wrapped = update_wrapper(partial(wrapper, original), original)
+        self._wrappers.enter_context(patch.object(owner, name, wrapped))
 
     @property
     def _learning(self) -> bool:

@@ -59,5 +59,5 @@ def _environment(autoescape: bool) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.version = __version__
+    environment.globals["version"] = __version__
     return environment

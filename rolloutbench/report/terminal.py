@@ -164,7 +164,7 @@ def _costs(runs: Sequence[RunSummary]) -> Table:
             for name, cost in costs
             if cost.target is not None
         ],
-        tables.COST_NOTES.interpolated,
+        tables.COST_NOTES["interpolated"],
     )
 
 

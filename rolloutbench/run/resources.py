@@ -69,10 +69,10 @@ class Resources:
 
                 assert self.profile is not None
                 score = stack.enter_context(Scorer(workload, task)).score
-                cluster = EmulatedCluster(
+                emulated = EmulatedCluster(
                     self.devices, self.profile, workload, task.stop_ids, score
                 )
-                yield [stack.enter_context(closing(cluster))]
+                yield [stack.enter_context(closing(emulated))]
                 return
             # All workers are launched first, so that they import at the same time.
             worker_groups = self._worker_groups(stack, most)

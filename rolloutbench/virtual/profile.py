@@ -1,9 +1,9 @@
 """A cost profile: the seconds that the virtual clock charges for each kind of work."""
 
-import json
 from pathlib import Path
 from typing import Self
 
+import tomli_w
 from pydantic import Field, model_validator
 
 from rolloutbench import shipped
@@ -77,26 +77,7 @@ class Profile(StrictModel):
         return self
 
     def write(self, path: Path) -> None:
-        lines = [
-            f"format_version = {self.format_version}",
-            f"description = {json.dumps(self.description, ensure_ascii=False)}",
-            f"reward_s = {self.reward_s}",
-        ]
-        if self.model:
-            lines.insert(2, f"model = {json.dumps(self.model, ensure_ascii=False)}")
-        if self.estimated:
-            lines.insert(2, "estimated = true")
-        if self.kv_tokens:
-            lines += ["", "[kv_tokens]"]
-            lines += [
-                f"{json.dumps(k, ensure_ascii=False)} = {n}" for k, n in self.kv_tokens.items()
-            ]
-        if self.lengths:
-            lines += ["", "[lengths]", *(f"{name} = {value}" for name, value in self.lengths)]
-        for kind, costs in self.device.items():
-            lines += ["", f"[device.{json.dumps(kind, ensure_ascii=False)}]"]
-            lines += [f"{name} = {seconds}" for name, seconds in costs]
-        path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        path.write_text(tomli_w.dumps(self.model_dump(exclude_defaults=True)), encoding="utf-8")
 
 
 def load_profile(name: str) -> Profile:

@@ -32,12 +32,15 @@ def test_two_workers_train_as_one_device_does(worker_group, option, tmp_path):
     with choose_resources(workload, 1, "virtual").open(workload, task) as one:
         expected = samples(train(one, task, **options))
         assert expected != samples(train(one, task, **options | {"train.learning_rate": 0}))
+        other = options | {"train.lora_rank": 4 - workload.train.lora_rank}
+        switched = samples(train(one, task, **other))
     with Scorer(workload, task) as scorer:
         two = RealCluster(worker_group)
         two.start(workload, task.stop_ids, scorer, "torch")
         together = train(two, task, **saving)
         apart = train(two, task, "areal", params={"bound": 0}, **saving)
         two.restore(tmp_path / "weights")
+        assert samples(train(two, task, **other)) == switched != expected
     assert samples(together) == samples(apart) == expected
     assert max(row["logprob_gap_max"] for row in together["steps"]) < 1e-5
 

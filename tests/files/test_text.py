@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from rolloutbench.errors import InputError
-from rolloutbench.files.text import MIB, decode, read_text
+from rolloutbench.files.stream import MIB
+from rolloutbench.files.text import decode, read_text
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -17,6 +18,20 @@ def test_every_encoding_and_line_end_reads_the_same(encoding, newline):
 def test_utf8_with_one_bad_byte_is_refused_rather_than_garbled():
     with pytest.raises(InputError, match="byte 5 is not valid text"):
         decode("café".encode() + b"\xff", "f")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("Сколько?", "cp1251"), ("六加七等于几?", "gbk"), ("6たす7はいくつ?", "shift_jis")],
+)
+def test_another_script_in_a_legacy_encoding_is_refused_rather_than_garbled(text, encoding):
+    with pytest.raises(InputError, match="save the file as UTF-8"):
+        decode(f"prompt,answer\n{text},13\n".encode(encoding), "f")
+
+
+@pytest.mark.parametrize("text", ["Größe", "Ação", "«\xa0été\xa0»\xa0:", "£5 ————— ½", "naïve"])
+def test_western_text_in_windows_1252_is_read(text):
+    assert decode(text.encode("cp1252"), "f") == text
 
 
 def test_binary_data_is_refused():

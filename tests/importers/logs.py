@@ -70,6 +70,15 @@ def events(rows, tensors=False, started=1.7e9, seconds=10.0):
             tensor = _field(8, b"\x08\x01" + _field(2, b"") + _field(5, number))
             scalar = _field(1, key.encode()) + (tensor if tensors else b"\x15" + number)
             records.append(head + _field(5, _field(1, scalar)))
+    return _framed(records)
+
+
+def tensor_event(step, key, tensor):
+    value = _field(1, key.encode()) + _field(8, tensor)
+    return _framed([b"\x10" + _varint(step) + _field(5, _field(1, value))])
+
+
+def _framed(records):
     sizes = [struct.pack("<Q", len(record)) for record in records]
     return b"".join(s + _crc(s) + r + _crc(r) for s, r in zip(sizes, records, strict=True))
 

@@ -3,11 +3,13 @@ import io
 import json
 import random
 import re
+import struct
 import tracemalloc
 
 import pytest
 
 from rolloutbench.errors import InputError
+from rolloutbench.importers.containers.registry import Container
 from rolloutbench.importers.load import load_runs
 from rolloutbench.report.answers import show_runs
 from tests.importers import logs
@@ -100,6 +102,45 @@ def test_a_damaged_event_is_left_out_and_a_cut_one_too(shown):
     run = shown(bytes(data) + data[:30], "events")
     assert (run["train_seconds"], run["quality"]["best"]) == (30, None)
     assert "Damaged records" in run["warnings"] and "cut short" in run["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("tensor", "quality"),
+    [
+        (b"\x08\x01\x22\x04" + struct.pack("<f", 0.9), 0.9),
+        (b"\x08\x02\x32\x08" + struct.pack("<d", 0.123456789012), 0.123456789012),
+        (b"\x08\x03\x38\x01", 1),
+        (b"\x08\x09\x52\x01\x01", 1),
+        (b"\x08\x01\x22\x08" + struct.pack("<2f", 0.9, 0.8), None),
+        (b"\x08\x01\x22\x03abc", None),
+        (b"\x08\x07\x42\x04text", None),
+    ],
+    ids=["bytes", "float64", "int32", "int64", "two numbers", "part of a number", "text"],
+)
+def test_a_tensor_in_an_event_counts_if_it_is_one_number(shown, tensor, quality):
+    data = events(steady([1])) + logs.tensor_event(1, "val-core/sums/acc/mean@1", tensor)
+    assert shown(data, "events")["quality"]["final"] == quality
+
+
+@pytest.mark.parametrize("container", [console, events])
+def test_gzip_data_that_ends_early_gives_the_steps_before(shown, container):
+    content = container(steady(range(1, 201)))
+    packed = gzip.compress(content.encode() if container is console else content)
+    run = shown(packed[: len(packed) * 3 // 4])
+    assert 100 < run["steps"] < 200
+    assert re.search("ends early|cut short", run["warnings"])
+
+
+def test_a_new_container_needs_only_its_entry_in_the_registry(save, monkeypatch):
+    def read(stream, collector, name):
+        for step, seconds in enumerate(stream.whole(100)[3:], start=1):
+            collector.add(step, [("timing_s/step", seconds)])
+        return collector.sheet(name, "a toy")
+
+    toy = Container(r"\.toy", lambda stream: stream.head.startswith(b"TOY"), read)
+    monkeypatch.setattr("rolloutbench.importers.sources.CONTAINERS", (toy,))
+    (run,) = load_runs(save(b"TOY\x05\x07", "mine.toy").parent)
+    assert (run.name, run.train_seconds, run.audit.container) == ("mine", 12, "a toy")
 
 
 def test_a_chart_against_an_unusable_axis_is_refused(shown):

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.test_schema import validate
+
 PLANTED = Path(__file__).with_name("planted.py")
 # Two hot tokens a response: a run takes a fraction of a second, and still learns.
 SMALL = {
@@ -29,7 +31,9 @@ def emulate(cli, tmp_path):
         common += ["--profile", PLANTED.with_name("by_token.toml")]
         code, _, err = cli("run", protocol, "--method", "+".join(parts), *common, *sets, *words)
         assert code == 0, err
-        return json.loads((tmp_path / "out" / "summary.json").read_text())
+        summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+        validate("summary", summary)
+        return summary
 
     return call
 

@@ -4,7 +4,7 @@ from statistics import fmean, stdev
 import pytest
 
 import rolloutbench
-from rolloutbench.analysis.arms import load_arms
+from rolloutbench.analysis.arms import Reading, load_arms
 from rolloutbench.record.schema import Status
 from rolloutbench.report.exploration.arms import exploration_tables, exploration_words
 from rolloutbench.report.summary import summarize
@@ -38,7 +38,7 @@ def solved(prompts, times):
 
 
 def compared(folder):
-    return summarize(load_arms("compare", [folder / "baseline", folder / "sharp"]))
+    return summarize(load_arms("compare", [folder / "baseline", folder / "sharp"], Reading()))
 
 
 @pytest.fixture
@@ -52,17 +52,17 @@ def sharpening(tmp_path):
 
 def test_a_method_that_wins_pass_at_1_and_loses_pass_at_k_is_named_with_its_interval(sharpening):
     summary = compared(sharpening)
-    baseline, sharp = summary["exploration"]["arms"]
-    passes, gaps = sharp["held_out_pass_at_k"], [-0.4, -0.35, -0.4]
-    assert passes["1"]["contrast"]["difference"] == pytest.approx(25 / 60 - 0.2)
+    baseline, sharp = summary.exploration.arms
+    passes, gaps = sharp.held_out_pass_at_k, [-0.4, -0.35, -0.4]
+    assert passes[1].contrast.difference == pytest.approx(25 / 60 - 0.2)
     margin = T_2 * stdev(gaps) / 3**0.5
-    assert [passes["4"]["contrast"][end] for end in ("low", "high")] == pytest.approx(
+    assert [passes[4].contrast.low, passes[4].contrast.high] == pytest.approx(
         [fmean(gaps) - margin, fmean(gaps) + margin]
     )
-    assert (baseline["new"]["mean"], baseline["lost"]["mean"]) == (6, 0)
-    assert (sharp["new"]["mean"], sharp["lost"]["mean"]) == (0, pytest.approx(5 / 3))
-    assert "it sharpens" in exploration_words(summary["exploration"])
-    assert any("sharp loses held-out pass@4" in warning for warning in summary["warnings"])
+    assert (baseline.new.mean, baseline.lost.mean) == (6, 0)
+    assert (sharp.new.mean, sharp.lost.mean) == (0, pytest.approx(5 / 3))
+    assert "it sharpens" in exploration_words(summary.exploration)
+    assert any("sharp loses held-out pass@4" in warning for warning in summary.warnings)
 
 
 def test_a_loss_is_named_in_an_arm_that_the_verdict_is_not_about(sharpening):
@@ -70,8 +70,8 @@ def test_a_loss_is_named_in_an_arm_that_the_verdict_is_not_about(sharpening):
         write(sharpening / "broad", seed, solved(17 + seed, 1))
 
     def said(*arms):
-        study = load_arms("compare", [sharpening / arm for arm in ("baseline", *arms)])
-        return exploration_words(summarize(study)["exploration"])
+        study = load_arms("compare", [sharpening / arm for arm in ("baseline", *arms)], Reading())
+        return exploration_words(summarize(study).exploration)
 
     assert "held-out pass@4 is lower in sharp;" in said("sharp", "broad")
     assert "In no other arm is a loss" in said("broad", "sharp")
@@ -83,8 +83,8 @@ def test_a_loss_after_fewer_steps_is_not_blamed_on_the_method_alone(tmp_path):
         write(tmp_path / "baseline", seed, solved(16, 1), steps=3)
         write(tmp_path / "sharp", seed, solved(prompts, 1))
     summary = compared(tmp_path)
-    (warning,) = (each for each in summary["warnings"] if "loses" in each)
-    for text in (warning, exploration_words(summary["exploration"])):
+    (warning,) = (each for each in summary.warnings if "loses" in each)
+    for text in (warning, exploration_words(summary.exploration)):
         assert "ends after 2 steps and the baseline after 3" in text
 
 
@@ -101,8 +101,8 @@ def test_one_run_of_each_gives_a_difference_but_no_claim_of_a_loss(tmp_path):
     write(tmp_path / "baseline", 0, solved(16, 1))
     write(tmp_path / "sharp", 0, solved(8, 4))
     summary = compared(tmp_path)
-    assert "pass@4 by -0.400 (no interval)" in exploration_words(summary["exploration"])
-    assert not any("loses" in warning for warning in summary["warnings"])
+    assert "pass@4 by -0.400 (no interval)" in exploration_words(summary.exploration)
+    assert not any("loses" in warning for warning in summary.warnings)
 
 
 def test_seeds_that_do_not_pair_get_welchs_interval(tmp_path):
@@ -112,9 +112,9 @@ def test_seeds_that_do_not_pair_get_welchs_interval(tmp_path):
     for seed in range(3):
         write(tmp_path / "baseline", seed, solved(theirs[seed], 1))
         write(tmp_path / "sharp", seed + 3, solved(ours[seed], 4))
-    found = compared(tmp_path)["exploration"]["arms"][1]["held_out_pass_at_k"]["4"]["contrast"]
+    found = compared(tmp_path).exploration.arms[1].held_out_pass_at_k[4].contrast
     expected = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-    assert [20 * found["low"], 20 * found["high"]] == pytest.approx(list(expected))
+    assert [20 * found.low, 20 * found.high] == pytest.approx(list(expected))
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_seeds_that_do_not_pair_get_welchs_interval(tmp_path):
 def test_with_one_real_try_at_held_out_prompts_training_stands_in_and_says_so(tmp_path, evaluation):
     write(tmp_path / "baseline", 0, solved(12, 1), **evaluation)
     write(tmp_path / "sharp", 0, solved(12, 1), cut=True, **evaluation)
-    found = compared(tmp_path)["exploration"]
+    found = compared(tmp_path).exploration
     assert "biased by: 100.0% of groups cut off, policy lag" in exploration_words(found)
     assert "Held-out pass@1 changes by +0.000" in exploration_words(found)
     assert "training pass@1" in exploration_words(found)
@@ -134,7 +134,7 @@ def test_with_one_real_try_at_held_out_prompts_training_stands_in_and_says_so(tm
 def test_runs_without_prompts_have_no_section(tmp_path):
     for arm in ("baseline", "sharp"):
         write_run(tmp_path / arm / "seed-0", arm=arm)
-    assert compared(tmp_path)["exploration"] is None
+    assert compared(tmp_path).exploration is None
 
 
 def test_the_python_api_gives_frames(sharpening):

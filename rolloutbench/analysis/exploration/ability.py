@@ -1,20 +1,51 @@
 """Sharpening against new ability: which prompts an early and a late policy solve in k tries."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
-from rolloutbench.analysis.exploration.groups import Groups, listed
+from rolloutbench.analysis.exploration.groups import Groups
 from rolloutbench.analysis.exploration.pass_at_k import pass_at
-from rolloutbench.importers.trace_order import Integers, changes
+from rolloutbench.importers.trace_order import changes
+from rolloutbench.record.run import Ints
 
 MAX_LISTED = 1000  # prompts named as new or lost; all are counted
 
-_COUNTS = ("kept", "new", "lost", "unsolved", "by_chance")
-_MEANS = ("k", "start_step", "end_step", "start_pass_at_1", "end_pass_at_1")
+
+@dataclass(frozen=True)
+class Ability:
+    """Prompts by whether k tries solve them early and late. From `k` on, means over prompts."""
+
+    prompts: int
+    kept: float
+    new: float
+    lost: float
+    unsolved: float
+    by_chance: float  # as many would be new, and as many lost, had the policy not changed
+    k: float
+    start_step: float
+    end_step: float
+    start_pass_at_1: float
+    end_pass_at_1: float
+    start_pass_at_k: float
+    end_pass_at_k: float
+
+
+@dataclass(frozen=True)
+class ChangedPrompt:
+    run: str
+    prompt_id: int | str
+    change: str  # new or lost
+    start_step: int
+    start_successes: int
+    start_samples: int
+    end_step: int
+    end_successes: int
+    end_samples: int
 
 
 @dataclass(frozen=True)
@@ -22,9 +53,9 @@ class Tries:
     """One entry for each prompt."""
 
     prompt_id: pa.Array | pa.ChunkedArray
-    step: Integers
-    samples: Integers
-    successes: Integers
+    step: Ints
+    samples: Ints
+    successes: Ints
 
 
 def first_and_last(groups: Groups) -> tuple[Tries, Tries]:
@@ -62,32 +93,33 @@ def ability_sums(start: Tries, end: Tries) -> dict[str, float]:
     return {"prompts": len(k), **{name: float(each.sum()) for name, each in columns.items()}}
 
 
-def changed_prompts(run: str, start: Tries, end: Tries) -> list[dict[str, Any]]:
-    """Those that only one of the two policies solved."""
-    changed = np.flatnonzero((start.successes > 0) != (end.successes > 0))[:MAX_LISTED]
-    columns = {
-        "prompt_id": start.prompt_id.take(changed).to_pylist(),
-        "change": np.where(end.successes[changed] > 0, "new", "lost").tolist(),
-        **{
-            f"{side}_{name}": getattr(tries, name)[changed].tolist()
-            for side, tries in (("start", start), ("end", end))
-            for name in ("step", "successes", "samples")
-        },
-    }
-    return listed(run, columns)
-
-
-def first_listed(prompts: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return sorted(prompts, key=lambda row: (row["run"], row["prompt_id"]))[:MAX_LISTED]
-
-
-def describe_ability(sums: Mapping[str, float]) -> dict[str, Any] | None:
+def describe_ability(sums: Mapping[str, float]) -> Ability | None:
     if not (prompts := int(sums["prompts"])):
         return None
-    return {
-        "prompts": prompts,
-        **{name: round(sums[name], 6) for name in _COUNTS},
-        **{name: sums[name] / prompts for name in _MEANS},
-        "start_pass_at_k": (sums["kept"] + sums["lost"]) / prompts,
-        "end_pass_at_k": (sums["kept"] + sums["new"]) / prompts,
-    }
+    counts = ("kept", "new", "lost", "unsolved", "by_chance")
+    means = ("k", "start_step", "end_step", "start_pass_at_1", "end_pass_at_1")
+    return Ability(
+        prompts,
+        **{name: round(sums[name], 6) for name in counts},
+        **{name: sums[name] / prompts for name in means},
+        start_pass_at_k=(sums["kept"] + sums["lost"]) / prompts,
+        end_pass_at_k=(sums["kept"] + sums["new"]) / prompts,
+    )
+
+
+def changed_prompts(run: str, start: Tries, end: Tries) -> list[ChangedPrompt]:
+    """The first of those that only one of the two policies solved."""
+    changed = np.flatnonzero((start.successes > 0) != (end.successes > 0))[:MAX_LISTED]
+    sides = (start.step, start.successes, start.samples, end.step, end.successes, end.samples)
+    return list(
+        map(
+            partial(ChangedPrompt, run),
+            start.prompt_id.take(changed).to_pylist(),
+            np.where(end.successes[changed] > 0, "new", "lost").tolist(),
+            *(column[changed].tolist() for column in sides),
+        )
+    )
+
+
+def first_listed(prompts: list[ChangedPrompt]) -> list[ChangedPrompt]:
+    return sorted(prompts, key=attrgetter("run", "prompt_id"))[:MAX_LISTED]

@@ -1,8 +1,6 @@
 """Sums a part of a trace into its groups."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +8,8 @@ from numpy.typing import NDArray
 
 from rolloutbench.importers.trace import Part
 from rolloutbench.importers.trace_columns import FATES
-from rolloutbench.importers.trace_order import GOLDEN, MAX_PART_ROWS, Integers, changes, codes
-from rolloutbench.record.run import Floats
+from rolloutbench.importers.trace_order import GOLDEN, MAX_PART_ROWS, changes, codes
+from rolloutbench.record.run import Floats, Ints
 from rolloutbench.types import Fate
 
 NO_STEP = -1
@@ -27,26 +25,26 @@ class Groups:
 
     prompt_id: pa.ChunkedArray
     new_prompt: Flags
-    step: Integers
-    rollouts: Integers
-    tokens: Integers
-    scored: Integers
-    successes: Integers
+    step: Ints
+    rollouts: Ints
+    tokens: Ints
+    scored: Ints
+    successes: Ints
     cut: Flags  # one of its responses was aborted or never scored
     alike: Flags  # its scored responses have one reward
-    successes_by_fate: dict[Fate, Integers]
+    successes_by_fate: dict[Fate, Ints]
     surprise: Floats  # the negative log-prob of its tokens, in nats
-    surprise_tokens: Integers
-    digested: Integers  # finished responses that have a digest
-    distinct: Integers
-    equal_pairs: Integers  # ordered pairs of them with one digest
+    surprise_tokens: Ints
+    digested: Ints  # finished responses that have a digest
+    distinct: Ints
+    equal_pairs: Ints  # ordered pairs of them with one digest
 
 
 def sum_groups(part: Part) -> Groups:
     rows, starts = part.rows, np.flatnonzero(part.new_group)
     have, nothing = rows.column_names, np.zeros(len(starts), np.int64)
 
-    def total(values: NDArray[np.generic]) -> Integers:
+    def total(values: NDArray[np.generic]) -> Ints:
         return np.add.reduceat(values, starts, dtype=np.int64)
 
     def filled(name: str, empty: float) -> NDArray:
@@ -101,12 +99,7 @@ def sum_groups(part: Part) -> Groups:
     )
 
 
-def listed(run: str, columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    rows = zip(*columns.values(), strict=True)
-    return [{"run": run, **dict(zip(columns, row, strict=True))} for row in rows]
-
-
-def _repeats(part: Part, counted: Flags, groups: int) -> tuple[Integers, Integers]:
+def _repeats(part: Part, counted: Flags, groups: int) -> tuple[Ints, Ints]:
     """The group and a hash of the digest share one word, so that one plain sort is enough."""
     bits = np.uint64(_DIGEST_BITS)
     digests = (codes(part.rows["digest"]).view(np.uint64) * GOLDEN) >> (np.uint64(64) - bits)

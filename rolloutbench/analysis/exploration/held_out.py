@@ -1,6 +1,7 @@
 """pass@k on a recorded run's held-out prompts, which no method chooses or cuts off."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from rolloutbench.analysis.exploration.ability import (
+    Ability,
+    ChangedPrompt,
     Tries,
     ability_sums,
     changed_prompts,
@@ -18,7 +21,24 @@ from rolloutbench.errors import InputError
 from rolloutbench.record.reader import read_run_info, read_table
 
 
-def held_out(folder: Path, ks: Sequence[int] = ()) -> dict[str, Any] | None:
+@dataclass(frozen=True)
+class HeldOutStep:
+    step: int
+    pass_at_k: Mapping[int, float]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    run: str
+    prompts: int
+    samples: int
+    pass_at_k: Mapping[int, float]  # at the last evaluation
+    by_step: list[HeldOutStep]
+    ability: Ability | None
+    changed_prompts: list[ChangedPrompt]
+
+
+def held_out(folder: Path, ks: Sequence[int] = ()) -> HeldOut | None:
     """None for a run whose evaluations kept no successes by prompt."""
     rows = read_table(folder, "evals", ["step", "samples", "correct_by_prompt"]).to_pylist()
     evals = [_tries(folder, row) for row in rows if row["correct_by_prompt"]]
@@ -33,24 +53,17 @@ def held_out(folder: Path, ks: Sequence[int] = ()) -> dict[str, Any] | None:
         samples = 1
     wanted = [k for k in ks or doublings(samples) if k <= samples]
     by_step = [
-        {
-            "step": int(tries.step[0]),
-            "pass_at_k": {
-                str(k): float(pass_at(k, tries.samples, tries.successes).mean()) for k in wanted
-            },
-        }
+        HeldOutStep(
+            int(tries.step[0]),
+            {k: float(pass_at(k, tries.samples, tries.successes).mean()) for k in wanted},
+        )
         for tries in evals
     ]
     comparable = first is not last and len(first.step) == len(last.step) and samples > 1
-    return {
-        "run": info.name,
-        "prompts": len(last.step),
-        "samples": samples,
-        "pass_at_k": by_step[-1]["pass_at_k"],
-        "by_step": by_step,
-        "ability": describe_ability(ability_sums(first, last)) if comparable else None,
-        "changed_prompts": changed_prompts(info.name, first, last) if comparable else [],
-    }
+    ability = describe_ability(ability_sums(first, last)) if comparable else None
+    changed = changed_prompts(info.name, first, last) if comparable else []
+    at_end = by_step[-1].pass_at_k
+    return HeldOut(info.name, len(last.step), samples, at_end, by_step, ability, changed)
 
 
 def _tries(folder: Path, row: dict[str, Any]) -> Tries:

@@ -1,14 +1,13 @@
 """Lucky explorations: successes on prompts that, so far, have mostly failed."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from rolloutbench.analysis.exploration.groups import NO_STEP, Groups, listed
-from rolloutbench.importers.trace_order import Integers, changes
-from rolloutbench.record.run import Floats
+from rolloutbench.analysis.exploration.groups import NO_STEP, Groups
+from rolloutbench.importers.trace_order import changes
+from rolloutbench.record.run import Floats, Ints
 from rolloutbench.types import Fate
 
 RARE = 0.25  # the highest pass rate at which a success is lucky
@@ -20,17 +19,52 @@ _FATES = ([Fate.TRAINED], [Fate.OUTSTANDING], [Fate.DROPPED, Fate.UNSELECTED, Fa
 
 
 @dataclass(frozen=True)
+class LuckyEvent:
+    run: str
+    step: int | None
+    prompt_id: int | str
+    successes: int
+    samples: int
+    outcome: str
+    pass_rate_until: float
+    pass_rate_after: float | None
+
+
+@dataclass(frozen=True)
+class LuckyOutcome:
+    """Both rates are means over the groups whose prompt was seen again."""
+
+    outcome: str
+    count: int
+    seen_again: int
+    pass_rate_until: float | None
+    pass_rate_after: float | None
+
+
+@dataclass(frozen=True)
+class LuckySummary:
+    count: int
+    discarded_share: float | None
+    by_outcome: list[LuckyOutcome]
+
+
+@dataclass(frozen=True)
+class LuckyListing(LuckySummary):
+    events: list[LuckyEvent]
+
+
+@dataclass(frozen=True)
 class Lucky:
     """One entry for each lucky group."""
 
-    group: Integers
-    outcome: Integers  # a place in OUTCOMES
+    group: Ints
+    outcome: Ints  # a place in OUTCOMES
     until: Floats  # the prompt's pass rate up to this step, and with it
     after: Floats  # at all later steps; NaN if it never came up again
 
 
 def find_lucky(groups: Groups) -> Lucky:
-    def ends(first: np.ndarray) -> tuple[Integers, Integers]:
+    def ends(first: np.ndarray) -> tuple[Ints, Ints]:
         starts = np.flatnonzero(first)
         stretch = first.cumsum()[hits] - 1
         return starts[stretch], np.r_[starts[1:], len(first)][stretch]
@@ -50,61 +84,45 @@ def find_lucky(groups: Groups) -> Lucky:
     return Lucky(group, outcome, until[rare], after)
 
 
-def lucky_sums(lucky: Lucky) -> dict[str, float]:
-    sums: dict[str, float] = {}
-    for place, outcome in enumerate(OUTCOMES):
+def lucky_sums(lucky: Lucky) -> Floats:
+    """A row for each outcome: its groups, those seen again, and the sums of their two rates."""
+    rows = []
+    for place in range(len(OUTCOMES)):
         these = lucky.outcome == place
-        followed = these & ~np.isnan(lucky.after)
-        sums |= {
-            outcome: float(these.sum()),
-            f"{outcome} followed": float(followed.sum()),
-            f"{outcome} until": float(lucky.until[followed].sum()),
-            f"{outcome} after": float(lucky.after[followed].sum()),
-        }
-    return sums
+        again = these & ~np.isnan(lucky.after)
+        rows.append([these.sum(), again.sum(), lucky.until[again].sum(), lucky.after[again].sum()])
+    return np.array(rows)
 
 
-def describe_lucky(sums: Mapping[str, float]) -> dict[str, Any]:
-    def mean(outcome: str, rate: str) -> float | None:
-        followed = sums[f"{outcome} followed"]
-        return sums[f"{outcome} {rate}"] / followed if followed else None
-
-    count = int(sum(sums[outcome] for outcome in OUTCOMES))
-    known = count - sums["unknown"]
-    return {
-        "count": count,
-        "discarded_share": sums["discarded"] / known if known else None,
-        "by_outcome": [
-            {
-                "outcome": outcome,
-                "count": int(sums[outcome]),
-                "seen_again": int(sums[f"{outcome} followed"]),
-                "pass_rate_until": mean(outcome, "until"),
-                "pass_rate_after": mean(outcome, "after"),
-            }
-            for outcome in OUTCOMES
-            if sums[outcome]
-        ],
-    }
+def describe_lucky(sums: Floats) -> LuckySummary:
+    by_outcome = [
+        LuckyOutcome(
+            outcome, int(count), int(again), *(r / again if again else None for r in rates)
+        )
+        for outcome, (count, again, *rates) in zip(OUTCOMES, sums.tolist(), strict=True)
+        if count
+    ]
+    trained, outstanding, discarded, unknown = map(int, sums[:, 0])
+    known = trained + outstanding + discarded
+    return LuckySummary(known + unknown, discarded / known if known else None, by_outcome)
 
 
-def lucky_events(run: str, groups: Groups, lucky: Lucky) -> list[dict[str, Any]]:
+def lucky_events(run: str, groups: Groups, lucky: Lucky) -> list[LuckyEvent]:
     first = np.lexsort((lucky.until, groups.step[lucky.group]))[:MAX_EVENTS]
     group = lucky.group[first]
-    columns = {
-        "step": [None if step == NO_STEP else step for step in groups.step[group].tolist()],
-        "prompt_id": groups.prompt_id.take(group).to_pylist(),
-        "successes": groups.successes[group].tolist(),
-        "samples": groups.scored[group].tolist(),
-        "outcome": [OUTCOMES[place] for place in lucky.outcome[first]],
-        "pass_rate_until": lucky.until[first].tolist(),
-        "pass_rate_after": [None if rate != rate else rate for rate in lucky.after[first].tolist()],
-    }
-    return listed(run, columns)
+    columns = (
+        [None if step == NO_STEP else step for step in groups.step[group].tolist()],
+        groups.prompt_id.take(group).to_pylist(),
+        groups.successes[group].tolist(),
+        groups.scored[group].tolist(),
+        [OUTCOMES[place] for place in lucky.outcome[first]],
+        lucky.until[first].tolist(),
+        [None if rate != rate else rate for rate in lucky.after[first].tolist()],
+    )
+    return list(map(partial(LuckyEvent, run), *columns))
 
 
-def earliest(events: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+def earliest(events: list[LuckyEvent]) -> list[LuckyEvent]:
     """Within a step, the rarest first."""
-    return sorted(
-        events, key=lambda e: (e["step"] or 0, e["pass_rate_until"], e["run"], e["prompt_id"])
-    )[:MAX_EVENTS]
+    ordered = sorted(events, key=lambda e: (e.step or 0, e.pass_rate_until, e.run, e.prompt_id))
+    return ordered[:MAX_EVENTS]

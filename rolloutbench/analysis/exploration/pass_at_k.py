@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from rolloutbench.importers.trace_order import Integers
-from rolloutbench.record.run import Floats
+from rolloutbench.record.run import Floats, Ints
 
 
-def pass_at(k: int | Integers, samples: Integers, successes: Integers) -> Floats:
+def pass_at(k: int | Ints, samples: Ints, successes: Ints) -> Floats:
     """The chance that k of the samples, drawn without replacement, hold a success. k <= samples."""
     log_factorial = np.r_[0.0, np.log(np.arange(1, samples.max(initial=0) + 1)).cumsum()]
     failures = samples - successes

@@ -3,13 +3,25 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from rolloutbench.analysis.exploration.ability import changed_prompts, first_and_last, first_listed
+from rolloutbench.analysis.exploration.ability import (
+    Ability,
+    ChangedPrompt,
+    changed_prompts,
+    first_and_last,
+    first_listed,
+)
 from rolloutbench.analysis.exploration.groups import sum_groups
-from rolloutbench.analysis.exploration.held_out import held_out
-from rolloutbench.analysis.exploration.lucky import earliest, find_lucky, lucky_events
-from rolloutbench.analysis.exploration.tally import Tally
+from rolloutbench.analysis.exploration.held_out import HeldOut, held_out
+from rolloutbench.analysis.exploration.lucky import (
+    LuckyEvent,
+    LuckyListing,
+    LuckySummary,
+    earliest,
+    find_lucky,
+    lucky_events,
+)
+from rolloutbench.analysis.exploration.tally import GroupFigures, StepFigures, Tally
 from rolloutbench.errors import InputError, some
 from rolloutbench.importers.trace import Trace, open_trace
 from rolloutbench.record.reader import read_run_info, read_table
@@ -23,16 +35,47 @@ STAGES = 8
 
 
 @dataclass(frozen=True)
+class _RunName:
+    name: str
+
+
+@dataclass(frozen=True)
+class RunFigures(GroupFigures, _RunName):
+    lucky: LuckySummary | None
+    ability: Ability | None
+
+
+@dataclass(frozen=True)
+class _Origin:
+    mode: str  # of runs that differ in it, all their modes
+    hardware: str | None
+
+
+@dataclass(frozen=True)
+class ExploreResult(GroupFigures, _Origin):
+    """What `explore` answers. Its own figures pool the groups of all runs."""
+
+    lucky: LuckyListing | None
+    ability: Ability | None
+    changed_prompts: list[ChangedPrompt]
+    held_out: list[HeldOut]
+    by_stage: list[StepFigures]
+    by_step: list[StepFigures]
+    runs: list[RunFigures]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
 class Survey:
     runs: Mapping[str, Tally]
-    events: list[dict[str, Any]]
-    changed: list[dict[str, Any]]
+    events: list[LuckyEvent]
+    changed: list[ChangedPrompt]
 
 
 def survey(trace: Trace, ks: Sequence[int] = ()) -> Survey:
     runs: dict[str, Tally] = {}
-    events: list[dict[str, Any]] = []
-    changed: list[dict[str, Any]] = []
+    events: list[LuckyEvent] = []
+    changed: list[ChangedPrompt] = []
     steps = 0
     for part in trace.parts():
         groups = sum_groups(part)
@@ -51,8 +94,8 @@ def survey(trace: Trace, ks: Sequence[int] = ()) -> Survey:
     return Survey(dict(sorted(runs.items())), events, changed)
 
 
-def explore(path: str | Path, ks: Sequence[int] = ()) -> dict[str, Any]:
-    """The JSON of `rolloutbench explore`. With no `ks`, k doubles as far as the samples go."""
+def explore(path: str | Path, ks: Sequence[int] = ()) -> ExploreResult:
+    """With no `ks`, k doubles as far as the samples go."""
     if len(ks) > MAX_KS or not all(isinstance(k, int) and k >= 1 for k in ks):
         raise InputError(f"k is {list(ks)[:12]}; give up to {MAX_KS} whole numbers, from 1 up")
     ks = sorted(set(ks))
@@ -84,38 +127,38 @@ def explore(path: str | Path, ks: Sequence[int] = ()) -> dict[str, Any]:
             f"The totals pool the groups of {len(found.runs)} runs. PATH::GLOB picks some of them."
         )
     warnings += [f"{i.name} is unfinished." for i in infos if i.status is not Status.COMPLETE]
-    return {
-        "mode": ", ".join(sorted({info.mode.value for info in infos})) or Mode.IMPORTED.value,
-        "hardware": ", ".join(sorted({info.provenance.hardware for info in infos})) or None,
-        **figures,
-        "lucky": lucky and {**lucky, "events": found.events},
-        "ability": pooled.ability(),
-        "changed_prompts": found.changed,
-        "held_out": evaluations,
-        "by_stage": pooled.windows(STAGES),
-        "by_step": pooled.windows(MAX_ROWS),
-        "runs": [
-            {"name": name, **tally.figures(), "lucky": tally.lucky(), "ability": tally.ability()}
-            for name, tally in found.runs.items()
+    return ExploreResult(
+        mode=", ".join(sorted({info.mode.value for info in infos})) or Mode.IMPORTED.value,
+        hardware=", ".join(sorted({info.provenance.hardware for info in infos})) or None,
+        **vars(figures),
+        lucky=LuckyListing(**vars(lucky), events=found.events) if lucky else None,
+        ability=pooled.ability(),
+        changed_prompts=found.changed,
+        held_out=evaluations,
+        by_stage=pooled.windows(STAGES),
+        by_step=pooled.windows(MAX_ROWS),
+        runs=[
+            RunFigures(name, **vars(each.figures()), lucky=each.lucky(), ability=each.ability())
+            for name, each in found.runs.items()
         ],
-        "warnings": warnings,
-    }
+        warnings=warnings,
+    )
 
 
-def biases(figures: Mapping[str, Any], records: Sequence[Path]) -> Iterator[str]:
+def biases(figures: GroupFigures, records: Sequence[Path]) -> Iterator[str]:
     """Why pass@k over these groups is not the policy's pass@k over its prompts."""
-    groups, scored = figures["groups"], figures["scored_groups"]
+    groups, scored = figures.groups, figures.scored_groups
     if not scored:
         yield "No rollout is scored, so pass@k is unknown; give a column correct or reward."
         return
-    if figures["degenerate_share"] is None:
+    if figures.degenerate_share is None:
         yield "No group has two scored samples: too few for pass@k above 1, or for its variance."
-    if cut := figures["cut_groups"]:
+    if cut := figures.cut_groups:
         yield (
             f"{cut:,} of {groups:,} groups have a response that was cut off or never scored. "
             "Only scored responses count, and those tend to be the short ones, so pass@k is biased."
         )
-    short = {k: scored - n for k, n in figures["groups_at_k"].items() if n < scored}
+    short = {k: scored - n for k, n in figures.groups_at_k.items() if n < scored}
     if short:
         left_out = ", ".join(f"{n:,} for pass@{k}" for k, n in short.items())
         yield (

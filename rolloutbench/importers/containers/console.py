@@ -3,6 +3,7 @@
 import re
 
 from rolloutbench.files.stream import Stream
+from rolloutbench.files.text import passages
 from rolloutbench.importers.containers import dialects, dumps
 from rolloutbench.importers.containers.lines import Line
 from rolloutbench.importers.sheet import Collector, Sheet
@@ -25,7 +26,7 @@ def read_console(stream: Stream, collector: Collector, name: str, container: str
     readers = [dialect(collector) for dialect in _DIALECTS]
     marks = {reader: [re.compile(mark) for mark in reader.marks] for reader in readers}
     cut = False
-    for passage in stream.passages():
+    for passage in passages(stream):
         lower = passage.lower()
         # Most of a log is noise, so marks are sought in the whole passage before any line.
         present = [(each, [m.search for m in marks[each] if m.search(lower)]) for each in readers]

@@ -76,10 +76,7 @@ class Dictionaries(Dialect):
         r"(?:, eval_metrics)?: \{",
         re.IGNORECASE,
     )
-
-    def __init__(self, collector: Collector) -> None:
-        super().__init__(collector)
-        self._previous = ""
+    _previous = ""
 
     def feed(self, line: Line) -> None:
         if not (start := self._START.search(line.text)):

@@ -1,145 +1,88 @@
 """TensorBoard event files: TFRecord frames around Event messages, of which scalars are read."""
 
-import io
-import struct
 from collections.abc import Iterator
-from functools import lru_cache
+from typing import Any
 
+import google_crc32c
 import numpy as np
 
-from rolloutbench.files.stream import Stream
-from rolloutbench.files.text import MIB
+from rolloutbench.files.stream import MIB, Stream
 from rolloutbench.importers.sheet import Collector, Sheet
 
 CONTAINER = "TensorBoard events"
 MAX_RECORD_BYTES = 64 * MIB
 
-# Field numbers, from TensorBoard's event.proto, summary.proto and tensor.proto.
-_WALL_TIME, _STEP, _SUMMARY = 1, 2, 5
-_TAG, _SIMPLE_VALUE, _TENSOR = 1, 2, 8
-_DTYPE, _CONTENT = 1, 4
-_SCALARS = {1: ("<f", 5), 2: ("<d", 6), 3: ("<i", 7), 9: ("<q", 10)}  # by dtype: layout, field
+# By the DataType numbers of TensorBoard's types.proto: the layout, and the field of TensorProto.
+_TENSORS = {
+    1: ("<f4", "float_val"),
+    2: ("<f8", "double_val"),
+    3: ("<i4", "int_val"),
+    9: ("<i8", "int64_val"),
+}
 
-Field = int | bytes
 
-
-def is_events(head: bytes) -> bool:
-    return len(head) >= 12 and _checksum_of_length(head[:8]) == head[8:12]
+def is_events(stream: Stream) -> bool:
+    return _is_intact(stream.head[:12])
 
 
 def read_events(stream: Stream, collector: Collector, name: str) -> Sheet:
+    from google.protobuf.message import DecodeError
+    from tensorboardX.proto.event_pb2 import Event
+
     started, damaged = None, 0
-    for record, checksum in _records(stream, collector.notes):
+    for record in _records(stream, collector.notes):
         try:
-            event = dict(_fields(record))
-            (clock,) = struct.unpack("<d", _bytes(event.get(_WALL_TIME, bytes(8))))
-            started = clock if started is None else started
-            pairs = list(_scalars(_bytes(event.get(_SUMMARY, b"")), collector))
-        except (IndexError, struct.error):
+            event = Event.FromString(record[:-4]) if _is_intact(record) else None
+        except DecodeError:
+            event = None
+        if event is None:
             damaged += 1
             continue
-        step = event.get(_STEP, 0)
-        if pairs and isinstance(step, int) and _checksum(record) == checksum:
-            collector.add(step, pairs, clock or np.nan)
-        elif pairs:
-            damaged += 1
+        started = event.wall_time if started is None else started
+        found = ((value.tag, _scalar(value)) for value in event.summary.value)
+        pairs = [(tag, number) for tag, number in found if number is not None]
+        collector.add(event.step, pairs, event.wall_time or np.nan)
     if damaged:
         collector.notes.append(f"Damaged records are left out: {damaged:,} in all.")
     return collector.sheet(name, CONTAINER, started=started if started and started > 0 else None)
 
 
-def _records(stream: Stream, notes: list[str]) -> Iterator[tuple[bytes, bytes]]:
-    pending, needed = io.BytesIO(), 12
-    for block in stream.blocks():
-        pending.write(block)
-        if pending.tell() < needed:
-            continue
-        data, at = pending.getvalue(), 0
-        while (needed := 12) <= len(data) - at:
-            length = int.from_bytes(data[at : at + 8], "little")
-            if not is_events(data[at : at + 12]) or length > MAX_RECORD_BYTES:
-                notes.append(
-                    f"The file is damaged, or has a record of over {MAX_RECORD_BYTES // MIB} MiB; "
-                    "what follows that place is left out."
-                )
-                return
-            if (needed := length + 16) > len(data) - at:
-                break
-            at += needed
-            yield data[at - 4 - length : at - 4], data[at - 4 : at]
-        pending = io.BytesIO()
-        pending.write(data[at:])
-    if pending.tell() or stream.cut:
+def _records(stream: Stream, notes: list[str]) -> Iterator[bytes]:
+    """Each with its checksum. TensorBoard's own reader stops in silence at a damaged one."""
+    while len(header := stream.read(12)) == 12:
+        length = int.from_bytes(header[:8], "little")
+        if not _is_intact(header) or length > MAX_RECORD_BYTES:
+            notes.append(
+                f"The file is damaged, or has a record of over {MAX_RECORD_BYTES // MIB} MiB; "
+                "what follows that place is left out."
+            )
+            return
+        if len(record := stream.read(length + 4)) < length + 4:
+            break
+        yield record
+    if header or stream.cut:
         notes.append("The last record is cut short, and is left out.")
 
 
-def _scalars(summary: bytes, collector: Collector) -> Iterator[tuple[str, float]]:
-    for _, entry in _fields(summary):
-        value = dict(_fields(_bytes(entry)))
-        tag = _bytes(value.get(_TAG, b"")).decode("utf-8", "replace")
-        if (_SIMPLE_VALUE in value or _TENSOR in value) and collector.wants(tag):
-            if _SIMPLE_VALUE in value:
-                yield tag, _unpack("<f", _bytes(value[_SIMPLE_VALUE]))
-                continue
-            tensor = dict(_fields(_bytes(value[_TENSOR])))
-            layout, number = _SCALARS.get(tensor.get(_DTYPE), ("", 0))  # type: ignore[arg-type]
-            data = tensor.get(_CONTENT, tensor.get(number))
-            if data is not None and layout in ("<i", "<q") and _CONTENT not in tensor:
-                yield tag, data if isinstance(data, int) else _varint(data, 0)[0]
-            elif layout and isinstance(data, bytes) and len(data) == struct.calcsize(layout):
-                yield tag, _unpack(layout, data)
+def _scalar(value: Any) -> float | None:
+    tensor = value.tensor
+    if value.HasField("simple_value"):
+        return _shortest(np.float32(value.simple_value))
+    if tensor.dtype not in _TENSORS:
+        return None
+    layout, field = _TENSORS[tensor.dtype]
+    data = tensor.tensor_content or np.array(getattr(tensor, field), layout).tobytes()
+    single = len(data) == np.dtype(layout).itemsize
+    return _shortest(np.frombuffer(data, layout)[0]) if single else None
 
 
-def _unpack(layout: str, data: bytes) -> float:
-    (value,) = struct.unpack(layout, data)
-    # By its shortest decimal, so that a score of 0.9 still meets a target of 0.9.
-    return float(str(np.float32(value))) if layout == "<f" else value
+def _shortest(number: np.number) -> float:
+    """By its shortest decimal, so that a float32 score of 0.9 still meets a target of 0.9."""
+    return float(str(number))
 
 
-def _fields(message: bytes) -> Iterator[tuple[int, Field]]:
-    at = 0
-    while at < len(message):
-        key, at = _varint(message, at)
-        if key & 7 == 0:
-            number, at = _varint(message, at)
-            yield key >> 3, number
-            continue
-        size, at = _varint(message, at) if key & 7 == 2 else (8 if key & 7 == 1 else 4, at)
-        yield key >> 3, message[at : at + size]
-        at += size
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[at]
-        at += 1
-        value |= (byte & 127) << shift
-        if byte < 128:
-            break
-    return value, at
-
-
-def _bytes(field: Field) -> bytes:
-    return field if isinstance(field, bytes) else b""
-
-
-def _crc_entry(byte: int) -> int:
-    for _ in range(8):
-        byte = (byte >> 1) ^ (0x82F63B78 if byte & 1 else 0)
-    return byte
-
-
-_CRC = [_crc_entry(byte) for byte in range(256)]
-
-
-def _checksum(data: bytes) -> bytes:
-    """TFRecord's masked CRC-32C."""
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = _CRC[(crc ^ byte) & 255] ^ (crc >> 8)
-    crc ^= 0xFFFFFFFF
-    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
-
-
-_checksum_of_length = lru_cache(maxsize=1024)(_checksum)
+def _is_intact(data: bytes) -> bool:
+    """Whether it ends in TFRecord's masked CRC-32C of what comes before."""
+    crc = google_crc32c.value(data[:-4])
+    masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return data[-4:] == masked.to_bytes(4, "little")

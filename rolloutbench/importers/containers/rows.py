@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from rolloutbench.errors import InputError
+from rolloutbench.files import json_rows
 from rolloutbench.files.numerals import readings
-from rolloutbench.files.stream import Stream
+from rolloutbench.files.stream import MIB, Stream
 from rolloutbench.files.tables import DataTable
-from rolloutbench.files.text import MIB, decode, unfenced
+from rolloutbench.files.text import decode, head_text, unfenced
 from rolloutbench.importers.keymap import Vocabulary
 from rolloutbench.importers.sheet import MAX_RUNS, MAX_STEP, MAX_VALUE, Collector, NotALog, Sheet
 
@@ -52,6 +53,11 @@ def _numbers(row: Mapping[str, Any]) -> dict[str, float]:
         for key, value in found
         if isinstance(value, int | float)
     }
+
+
+def is_state(stream: Stream) -> bool:
+    head = head_text(stream)
+    return '"log_history"' in head[:65536] and json_rows.find_start(head) is not None
 
 
 def read_state(stream: Stream, collector: Collector, name: str) -> Sheet:

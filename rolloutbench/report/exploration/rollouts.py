@@ -1,58 +1,63 @@
 """What `explore` prints."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from rolloutbench.analysis.exploration.lucky import RARE
+from rolloutbench.analysis.exploration.held_out import HeldOut
+from rolloutbench.analysis.exploration.lucky import RARE, LuckyListing
+from rolloutbench.analysis.exploration.survey import ExploreResult
+from rolloutbench.analysis.exploration.tally import GroupFigures
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.terminal import print_tables
-from rolloutbench.report.words import Json
 
 MAX_COLUMNS = 4  # values of k in a table that has other columns
 SHOWN_EVENTS = 8
 
 
-def print_exploration(found: Json) -> None:
-    counts = [words.count(found[f"{noun}s"], noun) for noun in ("rollout", "group", "token")]
-    basis = found["mode"] + (f" on {found['hardware']}" if found["hardware"] else "")
+def print_exploration(found: ExploreResult) -> None:
+    counts = {"rollout": found.rollouts, "group": found.groups, "token": found.tokens}
+    basis = found.mode + (f" on {found.hardware}" if found.hardware else "")
     tables = [_pass_table(found), _stages(found), _groups(found)]
-    if len(found["runs"]) > 1:
-        tables.append(_runs(found))
-    tables += [_held_out(found["held_out"]), _ability(found)]
-    if lucky := found["lucky"]:
-        tables += [_lucky(lucky), _events(lucky, named=len(found["runs"]) > 1)]
-    print_tables(f"{words.listing(counts)}, {basis}", tables, found["warnings"])
+    if len(found.runs) > 1:
+        tables.append(_by("By run", "run", [(run.name, run) for run in found.runs], found))
+    tables += [_held_out(found.held_out), _ability(found)]
+    if lucky := found.lucky:
+        tables += [_lucky(lucky), _events(lucky, named=len(found.runs) > 1)]
+    size = words.listing([words.count(n, noun) for noun, n in counts.items()])
+    print_tables(f"{size}, {basis}", tables, found.warnings)
 
 
-def some_ks(pass_at_k: Json) -> list[str]:
+def _some_ks(ks: Collection[int]) -> list[int]:
     """The least, the greatest and a few between."""
-    ks = list(pass_at_k)
     places = {round(n * (len(ks) - 1) / (MAX_COLUMNS - 1)) for n in range(MAX_COLUMNS)}
     return [k for place, k in enumerate(ks) if place in places]
 
 
-def _pass_table(found: Json) -> Table:
+def _pass_table(found: ExploreResult) -> Table:
     return Table(
         "pass@k",
         ["k", "pass@k", "groups"],
         [
-            [k, words.fixed(value), words.number(found["groups_at_k"][k])]
-            for k, value in found["pass_at_k"].items()
+            [str(k), words.fixed(value), words.number(found.groups_at_k[k])]
+            for k, value in found.pass_at_k.items()
         ],
         "The mean over groups with k scored samples or more; a group is one prompt at one step. "
         "On training rollouts it mixes all the policies of a run, and is not held-out evidence.",
     )
 
 
-def _by(title: str, first: str, rows: Sequence[tuple[str, Json]], ks: Sequence[str]) -> Table:
+def _by(
+    title: str, first: str, rows: Sequence[tuple[str, GroupFigures]], found: ExploreResult
+) -> Table:
+    ks = _some_ks(found.pass_at_k)
     columns = [first, *(f"pass@{k}" for k in ks), "zero variance", "entropy", "pairs differ"]
     cells = [
         [
             name,
-            *(words.fixed(row["pass_at_k"].get(k)) for k in ks),
-            words.percent(row["degenerate_share"]),
-            words.fixed(row["entropy"]),
-            words.percent(row["differing_pairs"]),
+            *(words.fixed(row.pass_at_k.get(k)) for k in ks),
+            words.percent(row.degenerate_share),
+            words.fixed(row.entropy),
+            words.percent(row.differing_pairs),
         ]
         for name, row in rows
     ]
@@ -60,87 +65,82 @@ def _by(title: str, first: str, rows: Sequence[tuple[str, Json]], ks: Sequence[s
     return Table(title, [columns[i] for i in known], [[row[i] for i in known] for row in cells])
 
 
-def _stages(found: Json) -> Table:
+def _stages(found: ExploreResult) -> Table:
     rows = [
-        ("-".join(map(str, dict.fromkeys([row["first_step"], row["last_step"]]))), row)
-        for row in found["by_stage"]
+        ("-".join(map(str, dict.fromkeys([row.first_step, row.last_step]))), row)
+        for row in found.by_stage
     ]
-    return _by("Over training", "steps", rows, some_ks(found["pass_at_k"]))
+    return _by("Over training", "steps", rows, found)
 
 
-def _runs(found: Json) -> Table:
-    rows = [(run["name"], run) for run in found["runs"]]
-    return _by("By run", "run", rows, some_ks(found["pass_at_k"]))
-
-
-def _groups(found: Json) -> Table:
+def _groups(found: ExploreResult) -> Table:
     return Table(
         "Variety",
         ["figure", "value"],
         [
-            ["zero-variance groups", words.percent(found["degenerate_share"])],
-            ["  all correct", words.percent(found["all_correct_share"])],
-            ["  all wrong", words.percent(found["all_wrong_share"])],
-            ["tokens spent on them", words.number(found["degenerate_tokens"])],
-            ["  as a share of all tokens", words.percent(found["degenerate_token_share"])],
-            ["entropy, nats a token", words.fixed(found["entropy"])],
-            ["responses distinct in their group", words.percent(found["distinct_share"])],
-            ["pairs in a group that differ", words.percent(found["differing_pairs"])],
+            ["zero-variance groups", words.percent(found.degenerate_share)],
+            ["  all correct", words.percent(found.all_correct_share)],
+            ["  all wrong", words.percent(found.all_wrong_share)],
+            ["tokens spent on them", words.number(found.degenerate_tokens)],
+            ["  as a share of all tokens", words.percent(found.degenerate_token_share)],
+            ["entropy, nats a token", words.fixed(found.entropy)],
+            ["responses distinct in their group", words.percent(found.distinct_share)],
+            ["pairs in a group that differ", words.percent(found.differing_pairs)],
         ],
         "Entropy needs the column logprob, and distinct responses the column digest."
-        if None in (found["entropy"], found["distinct_share"])
+        if None in (found.entropy, found.distinct_share)
         else "",
     )
 
 
-def _held_out(runs: Sequence[Json]) -> Table:
-    ks = some_ks(max((run["pass_at_k"] for run in runs), key=len, default={}))
+def _held_out(runs: Sequence[HeldOut]) -> Table:
+    ks = _some_ks(max((list(run.pass_at_k) for run in runs), key=len, default=[]))
     rows = [
         [
-            run["run"],
+            run.run,
             *(
-                " to ".join(words.fixed(run["by_step"][end]["pass_at_k"].get(k)) for end in (0, -1))
+                " to ".join(words.fixed(run.by_step[end].pass_at_k.get(k)) for end in (0, -1))
                 for k in ks
             ),
         ]
         for run in runs
     ]
     note = "From the first evaluation to the last."
-    if all(run["samples"] == 1 for run in runs):
+    if all(run.samples == 1 for run in runs):
         note += " For k above 1, set train.eval_samples, and a temperature above 0."
     return Table("Held-out pass@k", ["run", *(f"pass@{k}" for k in ks)], rows, note)
 
 
-def _ability(found: Json) -> Table:
-    sources = [(f"{run['run']}, held out", run["ability"]) for run in found["held_out"]]
+def _ability(found: ExploreResult) -> Table:
+    sources = [(f"{run.run}, held out", run.ability) for run in found.held_out]
     note = (
         "Prompts by whether k tries solve them early and late. New ones were not solved early; "
         "an unchanged policy, sampled afresh, would gain and lose the number under chance. "
         "--json names the prompts."
     )
-    if training := found["ability"]:
+    if training := found.ability:
         sources.append(("training", training))
         note += (
             " Training compares each prompt's first and last visit, on average at steps "
-            f"{words.number(training['start_step'])} and {words.number(training['end_step'])}."
+            f"{words.number(training.start_step)} and {words.number(training.end_step)}."
         )
-    keys = ("k", "prompts", "kept", "new", "lost", "unsolved", "by_chance")
-    return Table(
-        "Sharpening or new ability",
-        ["source", *keys[:-1], "chance"],
-        [[name, *(words.number(row[key]) for key in keys)] for name, row in sources if row],
-        note,
-    )
+    columns = ["source", "k", "prompts", "kept", "new", "lost", "unsolved", "chance"]
+    rows = [
+        [name, *map(words.number, (a.k, a.prompts, a.kept, a.new, a.lost, a.unsolved, a.by_chance))]
+        for name, a in sources
+        if a
+    ]
+    return Table("Sharpening or new ability", columns, rows, note)
 
 
-def _lucky(lucky: Json) -> Table:
+def _lucky(lucky: LuckyListing) -> Table:
     rows = [
         [
-            row["outcome"],
-            *(words.number(row[key]) for key in ("count", "seen_again")),
-            *(words.fixed(row[key]) for key in ("pass_rate_until", "pass_rate_after")),
+            row.outcome,
+            *map(words.number, (row.count, row.seen_again)),
+            *map(words.fixed, (row.pass_rate_until, row.pass_rate_after)),
         ]
-        for row in lucky["by_outcome"]
+        for row in lucky.by_outcome
     ]
     return Table(
         "Lucky explorations",
@@ -152,20 +152,20 @@ def _lucky(lucky: Json) -> Table:
     )
 
 
-def _events(lucky: Json, named: bool) -> Table:
-    events = lucky["events"][:SHOWN_EVENTS]
+def _events(lucky: LuckyListing, named: bool) -> Table:
+    events = lucky.events[:SHOWN_EVENTS]
     return Table(
         "The first of them",
         ["prompt", "step", "successes", "fate", "until then", "afterwards"],
         [
             [
-                str(event["prompt_id"])[:40] + (f"\n{event['run']}" if named else ""),
-                words.number(event["step"]),
-                f"{event['successes']} of {event['samples']}",
-                event["outcome"],
-                *(words.fixed(event[key]) for key in ("pass_rate_until", "pass_rate_after")),
+                str(event.prompt_id)[:40] + (f"\n{event.run}" if named else ""),
+                words.number(event.step),
+                f"{event.successes} of {event.samples}",
+                event.outcome,
+                *map(words.fixed, (event.pass_rate_until, event.pass_rate_after)),
             ]
             for event in events
         ],
-        f"--json lists {len(lucky['events']):,}." if len(lucky["events"]) > len(events) else "",
+        f"--json lists {len(lucky.events):,}." if len(lucky.events) > len(events) else "",
     )

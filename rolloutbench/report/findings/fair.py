@@ -51,7 +51,7 @@ def _compute(study: Study) -> AgainstTuned:
         [ControlGain(each.arm.name, each.gain, each.method_gain) for each in found.controls],
         found.verdict,
         study.subject.name,
-        found.rival and found.rival.arm.name,
+        found.rival.arm.name if found.rival else None,
         study.quality,
         [_point(arm, study.quality) for arm in placed],
     )

@@ -15,6 +15,7 @@ from rolloutbench.analysis.exploration.pass_at_k import pass_at
 from rolloutbench.analysis.exploration.survey import explore
 from rolloutbench.errors import InputError
 from rolloutbench.importers import trace_order
+from rolloutbench.report.json_output import as_json
 
 DATA = Path(__file__).parents[4] / "shared" / "data"
 
@@ -39,7 +40,7 @@ def explored(tmp_path):
     def run(*groups, ks=()):
         rows = [row for each in groups for row in each]
         pq.write_table(pa.Table.from_pylist(rows), tmp_path / "trace.parquet")
-        return explore(tmp_path / "trace.parquet", ks)
+        return as_json(explore(tmp_path / "trace.parquet", ks))
 
     return run
 
@@ -222,7 +223,7 @@ def test_neither_the_order_of_rows_nor_the_size_of_parts_changes_an_answer(explo
 def test_a_real_trace_of_28_models_gives_its_known_figures():
     name = "traces/reasoning_models_eval.csv"
     known = json.loads((DATA / "expected.json").read_text())[name]
-    found = explore(DATA / name)
+    found = as_json(explore(DATA / name))
     assert [found[key] for key in ("rollouts", "groups", "tokens", "degenerate_groups")] == [
         known[key] for key in ("rows", "groups", "sum_tokens", "zero_variance_groups")
     ]
