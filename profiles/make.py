@@ -9,7 +9,7 @@ each parameter and token. The three times are added, although a GPU overlaps som
 from dataclasses import dataclass
 from pathlib import Path
 
-from rolloutbench.cluster.profile import FORMAT_VERSION, DeviceCosts, Profile
+from rolloutbench.virtual.profile import FORMAT_VERSION, DeviceCosts, Profile
 
 # Assumptions: round figures, the same for every GPU and model, and fitted to nothing.
 BANDWIDTH_REACHED = 0.7  # of the data sheet's

@@ -12,7 +12,7 @@ from itertools import count
 from rolloutbench import seeds
 from rolloutbench.config import RolloutConfig
 from rolloutbench.groups import Group, Rollout
-from rolloutbench.loop.queues import Ranking, Waiting
+from rolloutbench.loop.queues import ReplicaOrder, Waiting
 from rolloutbench.ports import Abort, Chunk, Cluster, Generate, Request
 
 
@@ -40,7 +40,7 @@ class Dispatcher:
         self._live: dict[Group, set[int]] = defaultdict(set)
         self._queues: dict[str, Waiting] = defaultdict(Waiting)  # by pool
         self._counts, self._loads = [0] * len(cluster.devices), [0] * len(cluster.devices)
-        self._rankings: dict[tuple[str, object], Ranking] = {}  # by pool and key
+        self._rankings: dict[tuple[str, object], ReplicaOrder] = {}  # by pool and key
         self._new: dict[int, list[Request]] = defaultdict(list)
         self._aborts: dict[int, list[int]] = defaultdict(list)
 
@@ -133,7 +133,7 @@ class Dispatcher:
         self._new.clear()
         self._aborts.clear()
 
-    def _place(self, queue: Waiting, pool: Ranking) -> None:
+    def _place(self, queue: Waiting, pool: ReplicaOrder) -> None:
         previous, replica = None, -1
         while queue.groups:
             group = queue.first()
@@ -191,9 +191,9 @@ class Dispatcher:
         assert replica is not None
         return replica
 
-    def _ranking(self, pool: str, key: Callable[[int], int | None]) -> Ranking:
+    def _ranking(self, pool: str, key: Callable[[int], int | None]) -> ReplicaOrder:
         if (pool, key) not in self._rankings:
-            self._rankings[pool, key] = Ranking(self.pool(pool), key)
+            self._rankings[pool, key] = ReplicaOrder(self.pool(pool), key)
         return self._rankings[pool, key]
 
 

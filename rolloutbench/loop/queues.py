@@ -65,7 +65,7 @@ class Waiting:
         return entry
 
 
-class Ranking:
+class ReplicaOrder:
     """The replica of a pool with the least key, and of those the first."""
 
     def __init__(self, pool: Iterable[int], key: Callable[[int], int | None]) -> None:

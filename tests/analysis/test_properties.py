@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rolloutbench.analysis.arms import Reading
 from rolloutbench.analysis.gains import compare
 from rolloutbench.errors import InputError
 from rolloutbench.importers.load import load_runs
 from rolloutbench.report.answers import compare_arms
+from rolloutbench.report.json_output import as_json
 from tests.analysis.tables import write_table
 
 seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
@@ -94,7 +96,7 @@ def test_any_table_gets_strict_json_or_a_message(baseline, candidate, quality):
             write_table(Path(folder) / f"{n}.csv", t) for n, t in enumerate((baseline, candidate))
         ]
         try:
-            summary = compare_arms(paths, quality, None, None)
+            summary = as_json(compare_arms(paths, Reading(quality)))
         except InputError as error:
             assert folder in str(error)
         else:

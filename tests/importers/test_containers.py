@@ -8,10 +8,12 @@ import tracemalloc
 
 import pytest
 
+from rolloutbench.analysis.arms import Reading
 from rolloutbench.errors import InputError
 from rolloutbench.importers.containers.registry import Container
 from rolloutbench.importers.load import load_runs
 from rolloutbench.report.answers import show_runs
+from rolloutbench.report.json_output import as_json
 from tests.importers import logs
 from tests.importers.logs import PRINTED, console, events, history, steady
 
@@ -189,7 +191,7 @@ def test_a_damaged_log_gives_runs_or_a_message(save, name):
     draw, original = random.Random(name), CONTAINERS.get(name) or PRINTED[name].encode()
     for _ in range(25):
         try:
-            found = show_runs(save(mutated(original, draw)), 0.5, None, None)
+            found = as_json(show_runs(save(mutated(original, draw)), Reading(0.5)))
         except InputError as error:
             assert "train.log" in str(error)
         else:

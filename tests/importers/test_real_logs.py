@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from rolloutbench.analysis.arms import Reading
 from rolloutbench.analysis.describe import describe_run
 from rolloutbench.importers.load import load_runs
 from rolloutbench.report.answers import compare_arms, compose_arms
@@ -141,13 +142,13 @@ def test_a_chart_gives_a_curve_for_each_run():
 
 def test_a_target_that_most_seeds_miss_has_no_gain():
     arms = [f"{DATA / PODS}::*-{size}-*" for size in ("n32", "n128")]
-    baseline, pods = compare_arms(arms, 0.85, None, None)["arms"].values()
+    baseline, pods = as_json(compare_arms(arms, Reading(0.85)))["arms"].values()
     assert (baseline["reached"], pods["reached"]) == ([1, 5], [2, 5])
     assert pods["gains"]["to_quality"]["ratio"] is None
 
 
 def test_the_two_by_two_depends_on_the_target_and_on_the_clock():
-    found, summary = compose_arms(SQUARE, None, 0.85, None, None)
+    found, summary = map(as_json, compose_arms(SQUARE, None, Reading(0.85)))
     true = EXPECTED["_2x2"]
     for kind, clock, key in [
         ("step", "training", "whole_run_train_s"),

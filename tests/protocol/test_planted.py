@@ -2,7 +2,7 @@
 
 import pytest
 
-from rolloutbench.report.findings.base import side
+from rolloutbench.analysis.contrasts import Contrast
 
 LONGER = {"rollout.max_new_tokens": 8, "data.eval_limit": 4}
 
@@ -83,7 +83,8 @@ def test_the_drift_probe_finds_no_drift_where_a_method_stops_learning(emulate, u
     summary = emulate("protocol-3", "Alike", "--seeds", 2, steps=2, settings=LONGER)
     rows = summary["findings"]["acceptance"]
     assert [row["kl"] for row in rows] == pytest.approx([0, 0, 0], abs=1e-6)
-    assert side(rows[-1]["drift_effect"]) == 0
+    effect = rows[-1]["drift_effect"]
+    assert Contrast(low=effect["low"], high=effect["high"]).side == 0
     assert summary["verdict"].startswith("The policy did not move")
 
 

@@ -8,6 +8,7 @@ from rolloutbench.analysis.contrasts import Contrast, contrast
 from rolloutbench.analysis.matched import ranking_change
 from rolloutbench.analysis.study import load_study
 from rolloutbench.record.reader import read_run_info
+from rolloutbench.record.schema import Status
 from rolloutbench.record.store import RunWriter
 from rolloutbench.report.json_output import as_json
 from rolloutbench.report.study import write_study
@@ -100,7 +101,7 @@ def test_a_control_that_fell_short_is_said_to(tmp_path):
         writer = start_run(folder / f"arm-{index}" / "seed-0", activations={"m": 1})
         rows = step_tables(1, 1.0)["rollouts"]  # of 3, 5 and 8 tokens
         writer.write("rollouts", [row | {"reason": r} for row, r in zip(rows, each, strict=True)])
-        writer.update(status="complete")
+        writer.update(status=Status.COMPLETE)
     summary = as_json(summarize(load_study(folder)))
     found = summary["findings"]["discarded"]
     keys = ("method", "control", "method_tokens", "control_tokens", "unmatched")

@@ -1,11 +1,11 @@
 import pytest
-from tests.cluster.test_emulated import FORMAT_1
 
 from rolloutbench.config import load_workload
 from rolloutbench.run import calibration
 from rolloutbench.run.choice import choose_resources
 from rolloutbench.tasks import load_task
 from rolloutbench.virtual.profile import load_profile
+from tests.virtual.test_emulated import FORMAT_1
 
 
 def test_calibration_recovers_the_costs_of_a_clock_whose_costs_are_known(monkeypatch):

@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from rolloutbench.analysis.phases import busy_seconds
 from rolloutbench.record.schema import HOST
+from rolloutbench.record.spans import busy_seconds
 
 
 @pytest.mark.parametrize(
