@@ -7,7 +7,9 @@ file. So a part holds every row of each of its prompts.
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,17 @@ MAX_PART_ROWS = 2**25
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _BYTE_HASHES = np.random.default_rng(0).integers(2**16, size=256, dtype=np.uint16)
+
+Item = TypeVar("Item")
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Makes the next item in another thread while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
 
 
 def deal(batches: Iterable[pa.RecordBatch], rows: int, where: str) -> Iterator[pa.Table]:
@@ -45,7 +58,7 @@ def _through_file(batches: Iterable[pa.RecordBatch], parts: int, where: str) -> 
     sizes = np.zeros(parts, np.int64)
     with tempfile.TemporaryFile() as file:
         writer, written = None, 0
-        for batch in _filled(batches):
+        for batch in ahead(_filled(batches)):
             writer = writer or pa.ipc.new_file(file, batch.schema)
             part_of = (_hashes(batch["prompt_id"]) * GOLDEN >> np.uint64(32)).view(np.int64)
             part_of *= parts

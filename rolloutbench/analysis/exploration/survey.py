@@ -24,6 +24,7 @@ from rolloutbench.analysis.exploration.lucky import (
 from rolloutbench.analysis.exploration.tally import GroupFigures, StepFigures, Tally
 from rolloutbench.errors import InputError, some
 from rolloutbench.importers.trace import Trace, open_trace
+from rolloutbench.importers.trace_order import ahead
 from rolloutbench.record.reader import read_run_info, read_table
 from rolloutbench.record.schema import Status
 from rolloutbench.types import Mode
@@ -77,7 +78,7 @@ def survey(trace: Trace, ks: Sequence[int] = ()) -> Survey:
     events: list[LuckyEvent] = []
     changed: list[ChangedPrompt] = []
     steps = 0
-    for part in trace.parts():
+    for part in ahead(trace.parts()):
         groups = sum_groups(part)
         lucky, ends = find_lucky(groups), first_and_last(groups)
         tally = runs.setdefault(part.run, Tally(ks))
