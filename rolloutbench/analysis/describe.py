@@ -93,6 +93,10 @@ class RunSummary:
     eval_seconds: float | None
     startup_seconds: float | None
     warmup_seconds: float | None
+    resumed_from: list[int]
+    lost_steps: int | None
+    lost_seconds: float | None
+    resume_seconds: float | None
     overlapped: bool
     rollout_share: float | None
     phases: Mapping[str, float | None]
@@ -127,6 +131,10 @@ def describe_run(run: Run, quality: float | None = None) -> RunSummary:
         eval_seconds=run.eval_s,
         startup_seconds=run.startup_s,
         warmup_seconds=run.warmup_s,
+        resumed_from=list(run.resumed_from),
+        lost_steps=run.lost_steps,
+        lost_seconds=run.lost_s,
+        resume_seconds=run.resume_s,
         overlapped=run.overlapped,
         rollout_share=rollout_share(run),
         phases=phase_seconds(run),

@@ -173,6 +173,10 @@ class Run:
     eval_s: float | None = None
     startup_s: float | None = None
     warmup_s: float | None = None
+    resumed_from: tuple[int, ...] = ()  # the steps of the checkpoints that it went on from
+    lost_steps: int | None = None  # that were made again after an interruption
+    lost_s: float | None = None
+    resume_s: float | None = None
     setup: Setup = field(default_factory=Setup)
     finished: bool = True
     timing_reliable: bool = True

@@ -194,6 +194,10 @@ class RunInfo(BaseModel):
     startup_s: float | None
     warmup_s: float | None
     eval_s: float | None = None
+    resumed_from: list[int] = Field(default_factory=list)  # the checkpoints that it went on from
+    lost_steps: int = 0  # that were made again after an interruption
+    lost_s: float = 0.0  # their time, which no step holds
+    resume_s: float | None = None  # starting, warming up and loading, for all resumptions
     recording: Recording | None = None  # set where a Recorder timed someone else's loop
     usage: list[dict[str, float | None]] = Field(default_factory=list)  # by worker
     diverged: bool = False  # it broke off, on numbers that were not finite

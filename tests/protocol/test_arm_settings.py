@@ -44,6 +44,7 @@ CHANGE_THE_RECORD = {
 }
 SAVE_MEMORY = {"train.micro_batch_tokens": 77, "train.gradient_checkpointing": True}
 REFUSED = {"train.sharded": True, "train.target_quality": 0.5}
+TESTED_APART = {"train.lora_alpha", "train.checkpoint_every"}
 
 
 def protocol(folder, arms):
@@ -58,7 +59,7 @@ def protocol(folder, arms):
 def test_no_key_is_left_out_here():
     tables = {"rollout": RolloutConfig, "train": TrainConfig}
     keys = {f"{table}.{key}" for table, model in tables.items() for key in model.model_fields}
-    assert keys == {*CHANGE_THE_RECORD, *SAVE_MEMORY, *REFUSED, "train.lora_alpha"}
+    assert keys == {*CHANGE_THE_RECORD, *SAVE_MEMORY, *REFUSED, *TESTED_APART}
 
 
 @pytest.mark.slow
