@@ -22,7 +22,7 @@ def calibrate(workload: str, assignments: tuple[str, ...], devices: int | None, 
     from rolloutbench.config import load_workload
     from rolloutbench.files.settings import parse_assignment
     from rolloutbench.record.store import replace_file
-    from rolloutbench.run.runner import measure_profile
+    from rolloutbench.run.calibration import measure_profile
     from rolloutbench.tasks import load_task
     from rolloutbench.virtual.profile import load_profile
 

@@ -15,8 +15,9 @@ from rolloutbench.protocol.tuning import Pilot, read_pilot, tune
 from rolloutbench.record.run import CrossingRule
 from rolloutbench.record.schema import PILOT_FOLDER, STUDY_FILE
 from rolloutbench.record.store import replace_file, write_model
+from rolloutbench.run.calibration import measure_profile
 from rolloutbench.run.pool import Pool, Progress
-from rolloutbench.run.runner import Job, measure_profile
+from rolloutbench.run.runner import Job
 from rolloutbench.virtual.profile import load_profile
 
 

@@ -17,6 +17,9 @@ from rolloutbench.learn.batching import shards
 from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.coordinator import Coordinator
 from rolloutbench.methods import registry
+from rolloutbench.run.choice import choose_resources
+from rolloutbench.run.contention import Contention
+from rolloutbench.run.warm_up import warm_up
 from rolloutbench.tasks import Task
 from rolloutbench.virtual.profile import (
     FORMAT_VERSION,
@@ -25,6 +28,7 @@ from rolloutbench.virtual.profile import (
     LengthStats,
     Profile,
 )
+from rolloutbench.workers import hardware
 
 FIRST_SEED = 1_000_000  # far from the seeds of any study
 SECONDS = 4.0  # of each run, roughly
@@ -80,6 +84,21 @@ class _Tap:
             elif isinstance(event, ports.Published):
                 self.publishes.append(_seconds(event.spans[0]))
             yield event
+
+
+def measure_profile(workload: Workload, task: Task, devices: int | None = None) -> Profile:
+    """Calibrate on this machine's own devices, whatever number the workload is meant for."""
+    own = workload.model_copy(update={"devices": None, "profile": None})
+    own = own.changed(vllm={"tensor_parallel": 1})
+    count = devices or (None if hardware.gpus() else min(2, len(hardware.cores())))
+    resources = choose_resources(own, count, engine="torch")
+    with resources.open(own, task) as cluster:
+        warm_up(cluster, own, task)
+        contention = Contention()
+        profile = calibrate(cluster, own, task)
+        doubt = resources.crowding or contention.crowding() or contention.theft()
+    description = f"{profile.description} {doubt}" if doubt else profile.description
+    return profile.model_copy(update={"description": description})
 
 
 def calibrate(cluster: ports.ManagedCluster, workload: Workload, task: Task) -> Profile:

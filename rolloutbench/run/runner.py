@@ -1,6 +1,5 @@
 """Makes runs on one warm cluster, and picks up those that were interrupted."""
 
-import gc
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -14,26 +13,22 @@ from rolloutbench.config import Workload
 from rolloutbench.errors import DivergedError
 from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.coordinator import Coordinator
-from rolloutbench.methods.stack import Stack
-from rolloutbench.ports import Capability, ManagedCluster, RunOptions
+from rolloutbench.ports import Capability, ManagedCluster
 from rolloutbench.record.reader import read_run_info, read_table
 from rolloutbench.record.schema import HOST, INTERRUPTED_FOLDER, RUN_FILE, RunInfo, Status
 from rolloutbench.record.store import RunWriter
-from rolloutbench.run.calibration import calibrate
-from rolloutbench.run.choice import choose_resources
 from rolloutbench.run.contention import Contention
 from rolloutbench.run.discards import read_discards
 from rolloutbench.run.drift import DriftProbe, is_probed
 from rolloutbench.run.evaluation import evaluate
 from rolloutbench.run.provenance import provenance
 from rolloutbench.run.resources import Resources
+from rolloutbench.run.warm_up import warm_up
 from rolloutbench.tasks import Task
 from rolloutbench.types import Phase
-from rolloutbench.virtual.profile import Profile
 from rolloutbench.workers import hardware
 
 _SNAPSHOTS = "snapshots"
-_WARM_UP_TOKENS = 16
 _NO_CACHE = (
     "This architecture runs without a key-value cache, so generation is far slower than in a "
     "real engine."
@@ -73,7 +68,7 @@ class Runner:
         self._startup_s, self._warmup_s = startup_s, 0.0  # both go to the next run
 
     def warm_up(self, workload: Workload) -> None:
-        self._warmup_s = _warm_up(self._cluster, workload, self._task)
+        self._warmup_s = warm_up(self._cluster, workload, self._task)
 
     def run(self, job: Job, on_step: Callable[[int], None]) -> None:
         for step in filter(None, self.train(job)):
@@ -215,34 +210,6 @@ def _noting_divergence(job: Job) -> Iterator[None]:
     except DivergedError:
         RunWriter(job.folder, read_run_info(job.folder)).update(diverged=True)
         raise
-
-
-def measure_profile(workload: Workload, task: Task, devices: int | None = None) -> Profile:
-    """Calibrate on this machine's own devices, whatever number the workload is meant for."""
-    own = workload.model_copy(update={"devices": None, "profile": None})
-    own = own.changed(vllm={"tensor_parallel": 1})
-    count = devices or (None if hardware.gpus() else min(2, len(hardware.cores())))
-    resources = choose_resources(own, count, engine="torch")
-    with resources.open(own, task) as cluster:
-        _warm_up(cluster, own, task)
-        contention = Contention()
-        profile = calibrate(cluster, own, task)
-        doubt = resources.crowding or contention.crowding() or contention.theft()
-    description = f"{profile.description} {doubt}" if doubt else profile.description
-    return profile.model_copy(update={"description": description})
-
-
-def _warm_up(cluster: ManagedCluster, workload: Workload, task: Task) -> float:
-    """One short step on every device. The reset before a run undoes all that it learnt."""
-    start = perf_counter()
-    tokens = min(workload.rollout.max_new_tokens, _WARM_UP_TOKENS)
-    brief = workload.changed(
-        rollout={"max_new_tokens": tokens, "prompts_per_step": cluster.samplers}, train={"steps": 1}
-    )
-    cluster.reset(brief, RunOptions())
-    list(Coordinator(cluster, brief, task.train, Stack({}), seed=-1).steps())
-    gc.freeze()  # or each full collection walks all of torch, inside some arm's step
-    return perf_counter() - start
 
 
 def _by_gpu(spans: list[dict[str, Any]], gpus_each: int) -> list[dict[str, Any]]:
