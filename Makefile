@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OUT ?= runs/gpu-check
+FOR_PYTHON ?= 3.12
+FOR_MACHINE ?= x86_64
 
-.PHONY: install demo test test-slow test-gpu lint schemas
+.PHONY: install demo test test-slow test-gpu gpu-check gpu-rehearsal wheelhouse lint schemas
 
 install: .venv/installed
 
@@ -20,12 +23,22 @@ test-slow: install
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 test-gpu: install
-	$(BIN)/pytest tests/gpu -rs
+	ROLLOUTBENCH_TEST_DEVICE=cuda $(BIN)/pytest tests/gpu -rs
+
+# It installs nothing, and takes the Python of .venv only if there is one.
+gpu-check:
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PYTHON) -m gpu_check --out "$(OUT)"
+
+gpu-rehearsal: install
+	$(BIN)/python -m gpu_check --rehearse --out runs/gpu-rehearsal || { cat runs/gpu-rehearsal/log.txt; exit 1; }
+
+wheelhouse: install
+	$(BIN)/python -m gpu_check.wheelhouse --python $(FOR_PYTHON) --machine $(FOR_MACHINE)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy rolloutbench gpu_check
 	$(BIN)/lint-imports
 
 schemas: install

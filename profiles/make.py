@@ -9,7 +9,7 @@ each parameter and token. The three times are added, although a GPU overlaps som
 from dataclasses import dataclass
 from pathlib import Path
 
-from rolloutbench.virtual.profile import FORMAT_VERSION, DeviceCosts, Profile
+from rolloutbench.virtual.profile import DeviceCosts, Profile
 
 # Assumptions: round figures, the same for every GPU and model, and fitted to nothing.
 BANDWIDTH_REACHED = 0.7  # of the data sheet's
@@ -83,7 +83,7 @@ def estimate(gpu: Gpu, model: Model, gpus: int | None = None) -> Profile:
     }
     kind = gpu.name if gpus == 1 else f"{gpus}x{gpu.name}"
     return Profile(
-        format_version=FORMAT_VERSION,
+        format_version=1,  # an estimate needs no later key, and stored studies hold this number
         description=f"An estimate from data sheets, not a measurement: {model.name} in bfloat16, "
         f"with {gpus} {gpu.name} for each replica.",
         estimated=True,

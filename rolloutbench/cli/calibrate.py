@@ -1,29 +1,54 @@
 """`rolloutbench calibrate`."""
 
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import click
 
-from rolloutbench.cli.run import set_option, workload_option
+from rolloutbench.cli.run import engine_option, set_option, workload_option
 from rolloutbench.errors import InputError
 
 
 @click.command()
 @workload_option
 @set_option
+@engine_option
+@click.option(
+    "--random-weights",
+    "config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="CONFIG",
+    help="Time the model of this config.json, on random weights and made-up prompts, in place of "
+    "the workload's model and data. Nothing is downloaded.",
+)
 @click.option(
     "--devices", type=click.IntRange(1), metavar="N", help="Workers to measure on, as for run."
 )
 @click.option(
+    "--steps",
+    type=click.IntRange(2),
+    metavar="N",
+    help="Steps of each short run. By default as many as take four seconds.",
+)
+@click.option(
+    "--skip",
+    "skipped",
+    multiple=True,
+    type=click.Choice(["history-draft", "model-draft"]),
+    help="Leave this method's costs out. model-draft needs room for one more copy of the model.",
+)
+@click.option(
     "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), metavar="PROFILE"
 )
-def calibrate(workload: str, assignments: tuple[str, ...], devices: int | None, out: Path) -> None:
+def calibrate(
+    workload: str, assignments: tuple[str, ...], config: Path | None, out: Path, **asked: Any
+) -> None:
     """Measure this machine's cost profile for a workload, for use with --clock virtual."""
     from rolloutbench.config import load_workload
+    from rolloutbench.engines import registry
     from rolloutbench.files.settings import parse_assignment
     from rolloutbench.record.store import replace_file
-    from rolloutbench.run.calibration import measure_profile
-    from rolloutbench.tasks import load_task
     from rolloutbench.virtual.profile import load_profile
 
     if out.exists() and out.stat().st_size:
@@ -31,9 +56,21 @@ def calibrate(workload: str, assignments: tuple[str, ...], devices: int | None, 
             load_profile(str(out))
         except InputError:
             raise InputError(f"{out} exists and is not a profile; choose another --out") from None
-    settings = load_workload(workload, dict(map(parse_assignment, assignments)))
-    task = load_task(settings)
-    click.echo("Calibrating; keep other work off this machine meanwhile.", err=True)
-    profile = measure_profile(settings, task, devices)
+    given = load_workload(workload, dict(map(parse_assignment, assignments)))
+    if asked["engine"]:
+        registry.find(asked["engine"]).require()  # before gigabytes of weights are written
+
+    from rolloutbench.run.calibration import measure_profile
+    from rolloutbench.run.random_weights import stand_in
+    from rolloutbench.tasks import load_task
+
+    with stand_in(given, config) if config else nullcontext((given, None)) as (settings, made):
+        task = load_task(settings)
+        click.echo("Calibrating; keep other work off this machine meanwhile.", err=True)
+        profile = measure_profile(settings, task, **asked)
+    if made:
+        profile = profile.model_copy(update={"model": None, "random_weights": made})
     replace_file(out, profile.write)
+    for doubt in profile.doubts():
+        click.echo(f"Warning: {doubt}", err=True)
     click.echo(f"{profile.description}\nUse it with: --clock virtual --profile {out}")

@@ -12,6 +12,11 @@ MAX_FIRST_SEED = 100_000  # pilots and calibration use seeds beyond
 MAX_LOOKS = 10
 
 workload_option = click.option("--workload", default="tiny", metavar="NAME|FILE", show_default=True)
+engine_option = click.option(
+    "--engine",
+    metavar="NAME",
+    help="torch or vllm. By default vllm where it and a GPU are present, and otherwise torch.",
+)
 set_option = click.option(
     "--set",
     "assignments",
@@ -51,11 +56,7 @@ def _looks(context: click.Context, option: click.Parameter, text: str | None) ->
 @options.crossing
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="Training steps of each run.")
 @set_option
-@click.option(
-    "--engine",
-    metavar="NAME",
-    help="torch or vllm. By default vllm where it and a GPU are present, and otherwise torch.",
-)
+@engine_option
 @click.option("--cluster", type=click.Choice(["local", "ray"]), default="local", show_default=True)
 @click.option("--ray-address", metavar="ADDRESS|local", help="The head's HOST:PORT, or local.")
 @click.option(

@@ -11,6 +11,7 @@ from typing import Any
 
 from rolloutbench.doctor.facts import MARK, DeviceMemory, ModelShape
 from rolloutbench.errors import first_line
+from rolloutbench.workers.hardware import gpu_count
 
 MAX_LAYERS = 1000  # each is built, though without its weights
 
@@ -21,8 +22,8 @@ def main(models: list[str]) -> None:
     torch.ones(2, 2) @ torch.ones(2, 2)
     _say(stage="CUDA", cuda=torch.version.cuda)
     try:
-        _say(gpus=[asdict(_gpu(index)) for index in range(torch.cuda.device_count())])
-    except RuntimeError as error:
+        _say(gpus=[asdict(_gpu(index)) for index in range(gpu_count())])
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
         _say(gpu_problem=first_line(error))
     _say(stage="transformers")
     import rolloutbench.learn.learner  # noqa: F401

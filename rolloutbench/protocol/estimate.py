@@ -19,6 +19,8 @@ def estimate(study: StudyPlan) -> dict[str, float] | None:
     profile = study.resources.profile
     if profile is None or profile.lengths is None:
         return None
+    if any(profile.lacks(arm.plan.engine) for arm in study.arms):
+        return None
     task = ScriptedTask(profile.lengths.mean, profile.lengths.variation)
     kind = next(iter(profile.device))
 

@@ -3,16 +3,19 @@
 The runs differ in batch size, drafting and re-prefill, which is what tells the costs apart.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean, pstdev
 from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
 
-from rolloutbench import ports
+from rolloutbench import ports, seeds
 from rolloutbench.config import Workload
+from rolloutbench.engines import embedded
+from rolloutbench.errors import InputError
 from rolloutbench.learn.batching import shards
 from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.coordinator import Coordinator
@@ -33,6 +36,7 @@ from rolloutbench.workers import hardware
 FIRST_SEED = 1_000_000  # far from the seeds of any study
 SECONDS = 4.0  # of each run, roughly
 MIN_STEPS, MAX_STEPS = 2, 24  # drafting from history needs a second step
+MEAN_LENGTH = 1 / 3  # of rollout.max_new_tokens, where the model has no stop token
 
 # A method, and the share of the workload's batch that it is given.
 _RUNS = [
@@ -52,6 +56,7 @@ class _Tap:
 
     cluster: ports.ManagedCluster
     devices: tuple[str, ...]
+    endless: bool  # the model has no stop token, and equal lengths would not tell the costs apart
     generation: list[tuple[list[float], float]] = field(default_factory=list)
     shards: list[tuple[list[float], float]] = field(default_factory=list)
     critical: list[list[int]] = field(default_factory=list)  # by step: each minibatch's top shard
@@ -71,6 +76,8 @@ class _Tap:
             self.critical.append([max(each) for each in sizes])
             # As the spans will come: one for each learner, then the optimizer's.
             self._tokens = [tokens for each in sizes for tokens in (*each, None)]
+        elif isinstance(command, ports.Generate) and self.endless:
+            command = replace(command, requests=tuple(map(_cut_short, command.requests)))
         self.cluster.send(command)
 
     def events(self) -> Iterator[ports.Event]:
@@ -86,32 +93,62 @@ class _Tap:
             yield event
 
 
-def measure_profile(workload: Workload, task: Task, devices: int | None = None) -> Profile:
-    """Calibrate on this machine's own devices, whatever number the workload is meant for."""
+def _cut_short(request: ports.Request) -> ports.Request:
+    """At an exponential length, which stays the same when the response is resumed."""
+    draw = np.random.default_rng(seeds.stream("length", request.stream)).exponential(MEAN_LENGTH)
+    return replace(request, max_tokens=math.ceil(min(1, draw) * request.max_tokens))
+
+
+def measure_profile(
+    workload: Workload,
+    task: Task,
+    devices: int | None = None,
+    engine: str | None = embedded.ENGINE.name,
+    skipped: Collection[str] = (),
+    steps: int | None = None,
+) -> Profile:
+    """Calibrate on this machine's own devices, whatever number the workload is meant for.
+
+    An `engine` of None is the machine's default.
+    """
     own = workload.model_copy(update={"devices": None, "profile": None})
     own = own.changed(vllm={"tensor_parallel": 1})
     count = devices or (None if hardware.gpus() else min(2, len(hardware.cores())))
-    resources = choose_resources(own, count, engine="torch")
+    resources = choose_resources(own, count, engine=engine)
     with resources.open(own, task) as cluster:
         warm_up(cluster, own, task)
         contention = Contention()
-        profile = calibrate(cluster, own, task)
+        profile = calibrate(cluster, own, task, skipped, steps)
         doubt = resources.crowding or contention.crowding() or contention.theft()
     description = f"{profile.description} {doubt}" if doubt else profile.description
-    return profile.model_copy(update={"description": description})
+    return profile.model_copy(update={"description": description, "engine": resources.engine})
 
 
-def calibrate(cluster: ports.ManagedCluster, workload: Workload, task: Task) -> Profile:
-    """The cluster must be warm, and under the wall clock."""
-    tap = _Tap(cluster, cluster.devices)
+def calibrate(
+    cluster: ports.ManagedCluster,
+    workload: Workload,
+    task: Task,
+    skipped: Collection[str] = (),
+    run_steps: int | None = None,
+) -> Profile:
+    """The cluster must be warm, and under the wall clock.
+
+    `skipped` names methods whose runs are left out. Without `run_steps`, a first run finds how many
+    steps take `SECONDS`.
+    """
+    tap = _Tap(cluster, cluster.devices, endless=not task.stop_ids)
     steps: list[dict[str, Any]] = []
     lengths: list[int] = []
-    count = MIN_STEPS
-    for index, (method, share) in enumerate([_RUNS[0], *_RUNS]):
+    count = run_steps or MIN_STEPS
+    runs = list(enumerate([_RUNS[0], *_RUNS]))
+    for index, (method, share) in runs[1:] if run_steps else runs:
         batch = max(len(cluster.devices), round(workload.rollout.prompts_per_step * share))
         variant = workload.changed(rollout={"prompts_per_step": batch}, train={"steps": count})
         arm = ArmConfig("calibration", variant, tuple(registry.parse(method) if method else ()))
-        cluster.reset(variant, arm.on(cluster.devices).plan.engine)
+        arm = arm.on(cluster.devices)
+        if method in skipped or not _can_run(arm, cluster):
+            continue
+        cluster.reset(variant, arm.plan.engine)
         recurring = task.train[: batch * max(1, count // 4)]
         prompts = recurring if method == "history-draft" else task.train
         for tables in Coordinator(tap, variant, prompts, arm.stack(), FIRST_SEED + index).steps():
@@ -121,7 +158,7 @@ def calibrate(cluster: ports.ManagedCluster, workload: Workload, task: Task) -> 
             count = min(MAX_STEPS, max(MIN_STEPS, round(SECONDS / steps[-1]["step_s"])))
 
     update_s, update_token_s = _fit(tap.shards)
-    generation = dict(zip(GENERATION, _fit(tap.generation), strict=True))
+    generation = _generation_costs(tap.generation, cluster.capabilities)
     # The time between the workers' spans is real too, so each phase's remainder is charged.
     backward_s = sum(update_s + update_token_s * n for tops in tap.critical for n in tops)
     remainder_s = sum(step["update_s"] for step in steps) - backward_s
@@ -137,14 +174,37 @@ def calibrate(cluster: ports.ManagedCluster, workload: Workload, task: Task) -> 
     }
     reward_s = sum(step["reward_s"] for step in steps) / sum(step["samples"] for step in steps)
     mean = fmean(lengths)
+    stats = LengthStats(mean=_rounded(mean), variation=_rounded(pstdev(lengths) / mean))
+    workers, rank = len(cluster.devices), workload.train.lora_rank
+    lora = f" The update is that of LoRA, at rank {rank}." if rank else ""
     return Profile(
         format_version=FORMAT_VERSION,
-        description=f"Calibrated on {len(cluster.devices)} workers, on {cluster.hardware}.",
+        description=f"Calibrated on {workers} worker{'s' * (workers > 1)}, on {cluster.hardware}.{lora}",
         model=workload.model,
         reward_s=_rounded(reward_s),
-        lengths=LengthStats(mean=_rounded(mean), variation=_rounded(pstdev(lengths) / mean)),
+        lengths=None if tap.endless else stats,
         device={cluster.devices[0]: DeviceCosts(**{k: _rounded(v) for k, v in costs.items()})},
     )
+
+
+def _can_run(arm: ArmConfig, cluster: ports.ManagedCluster) -> bool:
+    try:
+        arm.require(cluster.capabilities, "")
+    except InputError:
+        return False
+    return True
+
+
+def _generation_costs(
+    observations: Sequence[tuple[list[float], float]], abilities: frozenset[ports.Capability]
+) -> dict[str, float]:
+    """Only of work that was done: the fit gives 0 for the rest, which would pass as free."""
+    done = np.any([counts for counts, _ in observations], axis=0)
+    fitted = zip(GENERATION, _fit(observations), done, strict=True)
+    costs = {name: cost for name, cost, seen in fitted if seen}
+    if ports.Capability.OWN_DRAFTS in abilities and "verify_pass_s" in costs:
+        costs.setdefault("lookup_s", 0.0)  # such an engine searches within the pass that was timed
+    return costs
 
 
 def _rounded(value: float) -> float:

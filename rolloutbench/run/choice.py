@@ -10,7 +10,7 @@ from rolloutbench.engines import embedded, registry
 from rolloutbench.errors import InputError
 from rolloutbench.run.resources import Resources
 from rolloutbench.types import Mode
-from rolloutbench.virtual.profile import Profile, load_profile
+from rolloutbench.virtual.profile import CALIBRATE_VLLM, LAUNCH_BOUND, Profile, load_profile
 from rolloutbench.workers import hardware
 
 MAX_SHARING = 2  # workers to a core or GPU; past that a timing says nothing, and memory runs out
@@ -78,6 +78,10 @@ def virtual_resources(
         warnings.append(f"The cost profile {name} was made for another model than this one.")
     if profile and profile.estimated:
         warnings.append(f"The cost profile {name} is an estimate from data sheets.")
+    if profile:
+        warnings += profile.doubts()
+    elif kind != hardware.CPU:
+        warnings.append(f"The study times the embedded engine. {LAUNCH_BOUND} {CALIBRATE_VLLM}")
     return Resources(
         (kind,) * count,
         Mode.EMULATED,
@@ -98,6 +102,9 @@ def _with_engine(
     if workload.vllm.tensor_parallel > gpus_each:
         raise InputError("vllm.tensor_parallel needs --engine vllm and GPUs; set it to 1")
     capabilities = kind.capabilities(gpus > 0)
+    if gpus and kind is embedded.ENGINE:
+        doubt = f"{LAUNCH_BOUND} --engine vllm does not have that fault."
+        resources = replace(resources, warnings=(*resources.warnings, doubt))
     return replace(resources, engine=kind.name, gpus_each=gpus_each, capabilities=capabilities)
 
 

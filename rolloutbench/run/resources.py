@@ -48,7 +48,9 @@ class Resources:
     def place(self, arm: ArmConfig) -> ArmConfig:
         if not (self.virtual and self.profile):
             return arm.on(self.devices)
-        return arm.on(self.devices, market_of(self.profile, self.devices, arm.workload.prices))
+        arm = arm.on(self.devices, market_of(self.profile, self.devices, arm.workload.prices))
+        self.profile.require(arm.plan.engine)
+        return arm
 
     @contextmanager
     def open(self, workload: Workload, task: Task) -> Iterator[ManagedCluster]:

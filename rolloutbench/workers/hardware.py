@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from rolloutbench.errors import InputError, first_line
+
 CPU = "cpu"
 DEFAULT_CPU_WORKERS = 2
 
@@ -27,11 +29,31 @@ def cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def gpu_count() -> int:
+    """Raises torch's own error where CUDA cannot start.
+
+    Until CUDA has started, torch asks NVML, which counts GPUs that CUDA may be unable to use.
+    """
+    import torch
+
+    if torch.cuda.device_count():
+        torch.cuda.init()
+    return torch.cuda.device_count()
+
+
 def gpus() -> list[str]:
     """The name of each GPU that this process may use."""
     import torch
 
-    return [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    try:
+        return [torch.cuda.get_device_name(index) for index in range(gpu_count())]
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        raise InputError(
+            f"torch sees a GPU and cannot start CUDA ({first_line(error)}). This torch needs a "
+            f"driver for CUDA {torch.version.cuda}, and nvidia-smi shows the newest that this "
+            "driver supports. Update the driver, or install a torch that is built for it; "
+            'CUDA_VISIBLE_DEVICES="" runs on the CPU'
+        ) from None
 
 
 def allocate(count: int, gpus_each: int = 1) -> list[Allocation]:

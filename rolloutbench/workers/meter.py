@@ -1,7 +1,8 @@
-"""What this process's device used between two moments. The GPU side has not been run."""
+"""What this process's devices used between two moments. The GPU side has not been run."""
 
 import re
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ SAMPLE_EVERY_S = 0.5
 class Usage:
     """None is unknown."""
 
-    peak_memory_bytes: int | None = None
+    peak_memory_bytes: int | None = None  # of the fullest GPU, or of the process on a CPU
     utilisation: float | None = None  # the share of the time in which a kernel ran, 0 to 1
     energy_j: float | None = None
 
@@ -23,19 +24,19 @@ class Meter:
     """`read` covers the time since the last `start`, and may be called again and again."""
 
     def __init__(self) -> None:
-        self._source: _Host | _Gpu | None = None
+        self._source: _Host | _Gpus | None = None
 
     def start(self) -> None:
         import torch
 
         self.close()
-        self._source = _Gpu(torch.cuda) if torch.cuda.is_available() else _Host()
+        self._source = _Gpus(torch.cuda) if torch.cuda.is_available() else _Host()
 
     def read(self) -> Usage:
         return self._source.read() if self._source else Usage()
 
     def close(self) -> None:
-        if isinstance(self._source, _Gpu):
+        if isinstance(self._source, _Gpus):
             self._source.close()
         self._source = None
 
@@ -62,33 +63,35 @@ def _high_water() -> int | None:
     return None
 
 
-class _Gpu:
-    """NVML counts the whole device, other processes included. Without it, torch's own memory.
+class _Gpus:
+    """All that the process sees, which under tensor parallelism is several.
 
-    NVML keeps no peak and no mean, so a thread samples it.
+    NVML counts whole devices, other processes included. It keeps no peak and no mean, so a thread
+    samples it. Without it there is only torch's own memory.
     """
 
     def __init__(self, cuda: Any) -> None:
         self._cuda = cuda
         cuda.empty_cache()  # or a run would be charged what an earlier one left cached
         cuda.reset_peak_memory_stats()
-        self._nvml, self._handle = _open(cuda.get_device_properties(cuda.current_device()).uuid)
+        uuids = [cuda.get_device_properties(index).uuid for index in range(cuda.device_count())]
+        self._nvml, self._handles = _open(uuids)
         self._peak, self._busy = 0, list[int]()
-        self._first_energy = self._energy_mj()
+        self._first_energy_mj = self._energy_mj()
         self._closed = threading.Event()
         self._sampler = threading.Thread(target=self._sample, name="meter", daemon=True)
         if self._nvml:
             self._sampler.start()
 
     def read(self) -> Usage:
-        peak = max(self._peak, self._memory()) or self._cuda.max_memory_reserved()
-        busy, first, last = list(self._busy), self._first_energy, self._energy_mj()
-        # The energy counter moves in steps, so a short span can show nothing.
-        counted = first is not None and last is not None and last > first
+        # torch's own mark also holds a peak that fell between two samples.
+        peak = max(self._peak, self._memory(), self._cuda.max_memory_reserved())
+        busy, first, last = list(self._busy), self._first_energy_mj, self._energy_mj()
         return Usage(
             peak or None,
             sum(busy) / len(busy) / 100 if busy else None,
-            (last - first) / 1000 if counted else None,
+            # The counter moves in steps, so a short span can show nothing.
+            (last - first) / 1000 if first and last > first else None,
         )
 
     def close(self) -> None:
@@ -101,34 +104,34 @@ class _Gpu:
     def _sample(self) -> None:
         while not self._closed.wait(SAMPLE_EVERY_S):
             self._peak = max(self._peak, self._memory())
-            if rates := self._ask("nvmlDeviceGetUtilizationRates"):
-                self._busy.append(rates.gpu)
+            self._busy += [rates.gpu for rates in self._ask("nvmlDeviceGetUtilizationRates")]
 
     def _memory(self) -> int:
-        memory = self._ask("nvmlDeviceGetMemoryInfo")
-        return memory.used if memory else 0
+        """As nvidia-smi shows it. The first version of this call adds the driver's own reserve."""
+        readings = self._ask("nvmlDeviceGetMemoryInfo", self._nvml and self._nvml.nvmlMemory_v2)
+        return max((memory.used for memory in readings), default=0)
 
-    def _energy_mj(self) -> Any:
-        return self._ask("nvmlDeviceGetTotalEnergyConsumption")
+    def _energy_mj(self) -> int:
+        return sum(self._ask("nvmlDeviceGetTotalEnergyConsumption"))
 
-    def _ask(self, query: str) -> Any:
-        """None where the device lacks the counter, as MIG slices and older GPUs do."""
+    def _ask(self, query: str, *arguments: object) -> list[Any]:
+        """Of every GPU, or of none if one lacks the counter, as MIG slices and older GPUs do."""
         if self._nvml:
             with suppress(self._nvml.NVMLError):
-                return getattr(self._nvml, query)(self._handle)
-        return None
+                return [getattr(self._nvml, query)(each, *arguments) for each in self._handles]
+        return []
 
 
-def _open(uuid: object) -> tuple[Any, Any]:
+def _open(uuids: Sequence[object]) -> tuple[Any, list[Any]]:
     """By UUID, as NVML ignores CUDA_VISIBLE_DEVICES and numbers the GPUs in its own order."""
     try:
         import pynvml
     except ImportError:
-        return None, None
+        return None, []
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         for prefix in ("GPU-", "MIG-"):
             with suppress(pynvml.NVMLError):
-                return pynvml, pynvml.nvmlDeviceGetHandleByUUID(f"{prefix}{uuid}")
+                return pynvml, [pynvml.nvmlDeviceGetHandleByUUID(f"{prefix}{id}") for id in uuids]
         pynvml.nvmlShutdown()
-    return None, None
+    return None, []

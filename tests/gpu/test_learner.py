@@ -52,8 +52,9 @@ def test_the_bfloat16_gradient_points_the_way_of_the_float32_one(device, monkeyp
         assert 1e-4 < (got.cpu() - exact[name]).norm() / exact[name].norm() < 0.1
 
 
-def test_a_sharded_learner_of_one_rank_is_the_plain_one(device):
+def test_a_sharded_learner_of_one_rank_is_the_plain_one(real_device):
     """NCCL takes one rank for each GPU."""
+    device = real_device
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
     workload = toy_workload(kl_coef=0.1, learning_rate=1e-5, gradient_checkpointing=True)

@@ -9,7 +9,8 @@ from rolloutbench.workers.meter import Meter
 MIB = 2**20
 
 
-def test_the_meter_sees_the_memory_and_the_work_of_this_process(device):
+def test_the_meter_sees_the_memory_and_the_work_of_this_process(real_device):
+    device = real_device
     square = torch.ones(1024, 1024, device=device)
     with closing(Meter()) as meter:
         meter.start()

@@ -65,3 +65,14 @@ def test_tensor_parallel_workers_are_charged_for_every_gpu(machine):
     assert (len(resources.devices), hardware.allocate(4, 2)[1].gpus) == (4, ("2", "3"))
     spans = [{"worker": 1, "phase": "rollout"}, {"worker": 1, "phase": "update"}]
     assert [span["worker"] for span in _by_gpu(spans, 2)] == [2, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "vllm", "warned"),
+    [(4, None, True), (1, "0.32.0", True), (4, "0.32.0", False), (0, None, False)],
+)
+def test_timings_of_the_embedded_engine_on_a_gpu_are_called_launch_bound(
+    machine, gpus, vllm, warned
+):
+    warnings = machine(gpus, vllm).resources.warnings
+    assert sum("launch-bound" in warning for warning in warnings) == warned

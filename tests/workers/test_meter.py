@@ -42,7 +42,7 @@ def gpu(monkeypatch):
         "is_available": True,
         "empty_cache": None,
         "reset_peak_memory_stats": None,
-        "current_device": 0,
+        "device_count": 1,
         "get_device_properties": SimpleNamespace(uuid="1234-abcd"),
         "max_memory_reserved": 5 * MIB,
     }.items():
@@ -61,6 +61,7 @@ def nvml(monkeypatch):
     names = [name for name in dir(real) if name.startswith("nvmlDeviceGet")]
     wanted = ("HandleByUUID", "MemoryInfo", "UtilizationRates", "TotalEnergyConsumption")
     made = SimpleNamespace(NVMLError=real.NVMLError, lacking=real.NVMLError_NotSupported())
+    made.nvmlMemory_v2 = real.nvmlMemory_v2
     for name in ["nvmlInit", "nvmlShutdown", *(n for n in names if n.endswith(wanted))]:
         setattr(made, name, create_autospec(getattr(real, name), side_effect=made.lacking))
     made.nvmlInit.side_effect = made.nvmlDeviceGetHandleByUUID.side_effect = None
@@ -78,7 +79,7 @@ def test_readings_become_a_peak_a_mean_and_joules(gpu, nvml):
         return SimpleNamespace(gpu=busy.pop())
 
     nvml.nvmlDeviceGetUtilizationRates.side_effect = rates
-    nvml.nvmlDeviceGetMemoryInfo.side_effect = lambda _: SimpleNamespace(
+    nvml.nvmlDeviceGetMemoryInfo.side_effect = lambda *_: SimpleNamespace(
         used=MIB * (used.pop() if used else 1)
     )
     nvml.nvmlDeviceGetTotalEnergyConsumption.side_effect = [1_000_000, 1_012_500]
@@ -88,6 +89,24 @@ def test_readings_become_a_peak_a_mean_and_joules(gpu, nvml):
     nvml.nvmlDeviceGetHandleByUUID.assert_called_once_with("GPU-1234-abcd")
     gpu.close()
     assert "meter" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_worker_with_two_gpus_is_charged_for_both_without_the_drivers_reserve(gpu, nvml):
+    torch.cuda.device_count.return_value = 2
+    torch.cuda.get_device_properties.side_effect = lambda index: SimpleNamespace(uuid=index)
+    nvml.nvmlDeviceGetHandleByUUID.side_effect = lambda uuid: uuid
+    nvml.nvmlDeviceGetMemoryInfo.side_effect = lambda handle, version=None: SimpleNamespace(
+        used=MIB * ({"GPU-0": 20, "GPU-1": 30}[handle] + (0 if version else 500))
+    )
+    nvml.nvmlDeviceGetTotalEnergyConsumption.side_effect = [1000, 5000, 3000, 9000]
+    gpu.start()
+    assert gpu.read() == Usage(30 * MIB, None, 6.0)
+
+
+def test_a_peak_between_two_samples_is_known_from_torch(gpu, nvml):
+    nvml.nvmlDeviceGetMemoryInfo.side_effect = lambda *_: SimpleNamespace(used=MIB)
+    gpu.start()
+    assert gpu.read().peak_memory_bytes == 5 * MIB
 
 
 def test_a_counter_that_is_lacking_or_has_not_moved_is_unknown(gpu, nvml):

@@ -92,6 +92,7 @@ class Scenario:
                 f"The profile {self.profile_name} is an estimate from data sheets; "
                 "`rolloutbench calibrate` measures one."
             )
+        yield from self.profile.doubts()
         if not self.profile.kv_tokens:
             yield f"The profile {self.profile_name} has no [kv_tokens], so memory never runs out."
         yield from population.warnings
