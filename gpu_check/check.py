@@ -62,7 +62,9 @@ class Check:
             fault = f"exit code {code}: {last[:300]}"
         else:
             fault = self._fault(stage)
-        self.note(Outcome(stage.name, FAILED if fault else PASSED, monotonic() - start, fault or ""))
+        self.note(
+            Outcome(stage.name, FAILED if fault else PASSED, monotonic() - start, fault or "")
+        )
 
     def note(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
@@ -73,7 +75,9 @@ class Check:
             for each in self.outcomes
         ]
         table = ["| stage | result | seconds | note |", "|---|---|---|---|", *rows]
-        text = "\n".join([self.heading, "", *table, "", f"`{LOG}` has each command and its output.\n"])
+        text = "\n".join(
+            [self.heading, "", *table, "", f"`{LOG}` has each command and its output.\n"]
+        )
         (self.out / REPORT).write_text(self._public(text), encoding="utf-8")
 
     def _execute(self, command: list[str], limit_s: float) -> int | None:

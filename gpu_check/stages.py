@@ -20,7 +20,9 @@ class Stage:
     name: str
     words: list[str]  # after `python -m`
     reserved_s: float  # which no earlier stage may use
-    keeps: Mapping[str, str] = field(default_factory=dict)  # the file behind each name in the result
+    keeps: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the file behind each name in the result
     fault: Callable[[Path], str | None] = lambda scratch: None  # one that its exit code hides
 
 

@@ -68,7 +68,9 @@ def build(folder: Path, python: str, machine: str) -> int:
         folder.mkdir(parents=True, exist_ok=True)
         for old in folder.glob("*.whl"):
             old.unlink()
-        wheels = [w for w in Path(whole).iterdir() if parse_wheel_filename(w.name)[0] not in PRESENT]
+        wheels = [
+            w for w in Path(whole).iterdir() if parse_wheel_filename(w.name)[0] not in PRESENT
+        ]
         with ThreadPoolExecutor() as pool:
             return sum(pool.map(lambda wheel: shrink(wheel, folder / wheel.name), wheels))
 

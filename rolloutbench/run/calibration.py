@@ -176,10 +176,10 @@ def calibrate(
     mean = fmean(lengths)
     stats = LengthStats(mean=_rounded(mean), variation=_rounded(pstdev(lengths) / mean))
     workers, rank = len(cluster.devices), workload.train.lora_rank
-    lora = f" The update is that of LoRA, at rank {rank}." if rank else ""
+    where = f"Calibrated on {workers} worker{'s' * (workers > 1)}, on {cluster.hardware}."
     return Profile(
         format_version=FORMAT_VERSION,
-        description=f"Calibrated on {workers} worker{'s' * (workers > 1)}, on {cluster.hardware}.{lora}",
+        description=f"{where} The update is that of LoRA, at rank {rank}." if rank else where,
         model=workload.model,
         reward_s=_rounded(reward_s),
         lengths=None if tap.endless else stats,

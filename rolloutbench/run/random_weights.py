@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from string import digits
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 from transformers.initialization import no_init_weights
 
@@ -34,10 +35,8 @@ def stand_in(workload: Workload, file: Path) -> Iterator[tuple[Workload, str]]:
         folder, prompts = Path(scratch, "model"), Path(scratch, "prompts.jsonl")
         with quiet_transformers():
             model, vocabulary = _write_model(file, getattr(torch, workload.dtype), folder)
-            # The reward reads a response's last digit, so half are right and gradients are not 0.
-            words = [f"w{token}={token % 2}" for token in range(vocabulary)]
-            _write_tokenizer(words, folder)
-        _write_prompts(words, prompts)
+            _write_tokenizer(vocabulary, folder)
+        _write_prompts(prompts)
         data = DataConfig(train=str(prompts), reward="gsm8k-flexible")
         changed = workload.model_copy(update={"model": str(folder), "data": data})
         yield changed.changed(train={"eval_every": 0}), model
@@ -83,14 +82,18 @@ def _fill(name: str, parameter: torch.Tensor, seed: int) -> None:
         parameter.detach().fill_(not name.endswith("bias"))  # a norm's scale is 1
 
 
-def _write_tokenizer(words: list[str], folder: Path) -> None:
-    tokenizer = Tokenizer(models.WordLevel({word: token for token, word in enumerate(words)}))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+def _write_tokenizer(vocabulary: int, folder: Path) -> None:
+    """For some architectures transformers reads only the vocabulary, so that must be enough."""
+    # The reward reads a response's last number, so half are right and gradients are not 0.
+    words = [*digits, *(f"w{token}={token % 2}" for token in range(len(digits), vocabulary))]
+    ids = {word: token for token, word in enumerate(words)}
+    tokenizer = Tokenizer(models.BPE(ids, merges=[]))
     PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
 
 
-def _write_prompts(words: list[str], file: Path) -> None:
+def _write_prompts(file: Path) -> None:
+    """Each digit is a token."""
     draw = random.Random(0)
-    texts = (" ".join(draw.choices(words, k=draw.randint(*PROMPT_TOKENS))) for _ in range(PROMPTS))
+    texts = ("".join(draw.choices(digits, k=draw.randint(*PROMPT_TOKENS))) for _ in range(PROMPTS))
     rows = (json.dumps({"question": text, "answer": "1"}) + "\n" for text in texts)
     file.write_text("".join(rows), encoding="utf-8")

@@ -18,7 +18,7 @@ FORMAT_VERSION = 2  # format 1 has every cost, and neither `engine` nor `random_
 
 LAUNCH_BOUND = (
     "On a GPU the embedded engine is launch-bound: it starts every kernel from Python, so a pass "
-    "takes much the same time whatever its batch. Sequences look too cheap, and long tails too dear."
+    "takes much the same time whatever its batch. Sequences look too cheap and long tails too dear."
 )
 CALIBRATE_VLLM = "`rolloutbench calibrate --engine vllm` makes a --profile without that fault."
 
@@ -79,15 +79,15 @@ class LengthStats(StrictModel):
 class Profile(StrictModel):
     format_version: int
     description: str = ""  # where the figures come from, and on what hardware
-    model: str | None = None
     estimated: bool = False  # worked out from data sheets, and not measured
+    model: str | None = None
     engine: str | None = None  # the one that `calibrate` timed
     random_weights: str | None = None  # the model that they filled, in words
     reward_s: NonNegative  # for each response
     lengths: LengthStats | None = None
-    device: dict[str, DeviceCosts] = Field(min_length=1)  # by type; the first is the default
     # The tokens that a replica's cache holds, by device type. Only `simulate` models it.
     kv_tokens: dict[str, Count] = Field(default_factory=dict)
+    device: dict[str, DeviceCosts] = Field(min_length=1)  # by type; the first is the default
 
     @model_validator(mode="after")
     def _caches_are_of_known_devices(self) -> Self:

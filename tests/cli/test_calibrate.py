@@ -32,6 +32,16 @@ def test_random_weights_recover_known_costs_without_the_workloads_model_or_data(
     assert not workload.path("model", workload.model).exists()
 
 
+@pytest.mark.parametrize("kind", ["llama", "qwen3", "mistral", "gemma2", "olmo2"])
+def test_each_architectures_tokenizer_reads_the_made_up_prompts(tmp_path, kind):
+    sizes = {**json.loads(CONFIG.read_text()), "model_type": kind, "head_dim": 32}
+    (tmp_path / "config.json").write_text(json.dumps(sizes))
+    with stand_in(load_workload("tiny"), tmp_path / "config.json") as (workload, _):
+        task = load_task(workload)
+    lengths = [len(prompt.tokens) for prompt in task.train]
+    assert (min(lengths), max(lengths), task.stop_ids) == (16, 96, frozenset())
+
+
 @pytest.mark.parametrize(
     ("text", "mend"),
     [
@@ -72,14 +82,18 @@ def on_a_gpu(folder, heading):
         ("format_version = 1\nestimated = true", False),
     ],
 )
-def test_a_profile_of_the_embedded_engine_on_a_gpu_is_called_launch_bound(tmp_path, heading, warned):
+def test_a_profile_of_the_embedded_engine_on_a_gpu_is_called_launch_bound(
+    tmp_path, heading, warned
+):
     doubts = load_profile(str(on_a_gpu(tmp_path, heading))).doubts()
     assert any("launch-bound" in doubt for doubt in doubts) == warned
 
 
 def test_the_warning_reaches_the_terminal_the_record_and_the_report(cli, tmp_path):
     profile, out = on_a_gpu(tmp_path, 'format_version = 2\nengine = "torch"'), tmp_path / "out"
-    _, _, err = cli("run", "baseline", *SHORT, "--clock=virtual", "--profile", profile, "--out", out)
+    _, _, err = cli(
+        "run", "baseline", *SHORT, "--clock=virtual", "--profile", profile, "--out", out
+    )
     record = json.loads((out / "baseline" / "seed-0" / "run.json").read_text())
     summary = json.loads((out / "summary.json").read_text())
     for text in (err, record["warnings"], summary["warnings"], (out / "report.html").read_text()):

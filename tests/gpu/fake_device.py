@@ -3,18 +3,18 @@
 It says nothing of streams, memory or speed. torch cannot forget it, so it needs its own process.
 """
 
-from functools import cache
+from functools import cache, partial
 
 import torch
-from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 NAME = "fake"
 
 aten = torch.ops.aten
-_COPIES = {aten.copy_, aten._to_copy}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+_FACTORIES = [aten.empty.memory_format, aten.empty_strided.default]
+_FACTORIES += [aten.arange.default, aten.arange.start, aten.arange.start_step]
+_AUTOCAST = [aten.linear.default, aten.scaled_dot_product_attention.default]
 
 
 class OnDevice(torch.Tensor):
@@ -22,13 +22,9 @@ class OnDevice(torch.Tensor):
 
     @staticmethod
     def __new__(cls, held):
+        layout = (held.shape, held.stride(), held.storage_offset())
         tensor = torch.Tensor._make_wrapper_subclass(
-            cls,
-            held.shape,
-            strides=held.stride(),
-            storage_offset=held.storage_offset(),
-            dtype=held.dtype,
-            device=torch.device(NAME, 0),
+            cls, *layout, dtype=held.dtype, device=_first()
         )
         tensor.held = held
         return tensor
@@ -41,38 +37,53 @@ class OnDevice(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        _refuse_host_tensors(operator, args, kwargs)
-        result = operator(*tree_map(_on_host, args), **tree_map(_on_host, kwargs))
-        leaves = kwargs.get("device") is not None and kwargs["device"].type != NAME
-        if leaves or (operator is aten.copy_.default and not isinstance(args[0], OnDevice)):
+        family, kwargs = operator.overloadpacket, kwargs or {}
+        if family is aten.to:  # whole only in inference mode
+            return operator.decompose(*args, **kwargs)
+        # CUDA lets in scalars, the other side of a copy, and indices into one of its own tensors.
+        held = [
+            _each(
+                _on_host if family is aten.copy_ or (family in _INDEXING and i == 1) else _ours, a
+            )
+            for i, a in enumerate(args)
+        ]
+        options = {key: _each(_ours, value) for key, value in kwargs.items()}
+        if "device" in options:
+            options["device"] = "cpu"
+        result = operator(*held, **options)
+        if result is held[0] and family.__name__.endswith("_"):
+            return args[0]
+        if (kwargs.get("device") or _first()).type != NAME:
             return result
-        return return_and_correct_aliasing(operator, args, kwargs, tree_map(_on_device, result))
+        if operator.is_view and args[0].is_inference() != torch.is_inference_mode_enabled():
+            with torch.inference_mode(args[0].is_inference()):  # a view is of its base's kind
+                return _each(OnDevice, result)
+        return _each(OnDevice, result)
 
 
-def _refuse_host_tensors(operator, args, kwargs):
-    """CUDA lets in a scalar, the other side of a copy, and indices into one of its own tensors."""
-    if operator.overloadpacket in _COPIES:
-        return
-    if operator.overloadpacket in _INDEXING:
-        args = (args[0], *args[2:])
-    for each in tree_leaves((args, kwargs)):
-        if isinstance(each, torch.Tensor) and not isinstance(each, OnDevice) and each.ndim:
-            raise AssertionError(f"{operator} was given tensors of both the device and the host")
+def _each(change, value):
+    if isinstance(value, (list, tuple)):
+        return type(value)([_each(change, part) for part in value])
+    return change(value) if isinstance(value, torch.Tensor) else value
 
 
-def _on_host(value):
-    if isinstance(value, torch.device) and value.type == NAME:
-        return torch.device("cpu")
-    return value.held if isinstance(value, OnDevice) else value
+def _on_host(tensor):
+    return getattr(tensor, "held", tensor)
 
 
-def _on_device(value):
-    return OnDevice(value) if isinstance(value, torch.Tensor) else value
+def _ours(tensor):
+    if not isinstance(tensor, OnDevice) and tensor.ndim:
+        raise AssertionError("an operator was given tensors of both the device and the host")
+    return _on_host(tensor)
 
 
-def _factory(operator):
-    return lambda *args, **kwargs: OnDevice(operator(*args, **{**kwargs, "device": "cpu"}))
+@cache
+def _first():
+    return torch.device(NAME, 0)
+
+
+def _make(operator, *args, **kwargs):
+    return OnDevice(operator(*args, **{**kwargs, "device": "cpu"}))
 
 
 def _copy_from(source, target, non_blocking=False):
@@ -80,15 +91,22 @@ def _copy_from(source, target, non_blocking=False):
     return target
 
 
-@cache  # the kernels last as long as the library does
+def _in_bfloat16(operator, *args, **kwargs):
+    with torch.autocast(NAME, enabled=False):
+        cast = _each(lambda each: each.bfloat16() if each.is_floating_point() else each, args)
+        return operator(*cast, **kwargs)
+
+
+@cache  # the kernels last as long as their libraries do
 def register():
     _setup_privateuseone_for_python_backend(NAME)
-    library = torch.library.Library("aten", "IMPL")
-    for operator in (aten.empty.memory_format, aten.empty_strided.default, *_ranges()):
-        library.impl(operator, _factory(operator), "PrivateUse1")
-    library.impl("_copy_from", _copy_from, "PrivateUse1")
-    return library
-
-
-def _ranges():
-    return aten.arange.default, aten.arange.start, aten.arange.start_step
+    torch.__future__.set_swap_module_params_on_conversion(True)  # or `to` unties tied weights
+    getattr(torch, NAME).get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
+    kernels, others = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+    kernels.impl("_copy_from", _copy_from, "PrivateUse1")
+    for operator in _FACTORIES:
+        kernels.impl(operator, partial(_make, operator), "PrivateUse1")
+    for operator in _AUTOCAST:
+        kernels.impl(operator, partial(_in_bfloat16, operator), "AutocastPrivateUse1")
+    others.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    return kernels, others

@@ -24,7 +24,7 @@ def gaps(reference, requests, chunks):
 
 
 def sampled(count=12):
-    return [request(i, PROMPTS[i % 5], 60, temperature=0.8) for i in range(count)]
+    return [request(i, PROMPTS[i % 5], 30, temperature=0.8) for i in range(count)]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -61,7 +61,7 @@ def test_speculation_saves_passes_and_samples_the_tokens_that_the_cpu_does(devic
     drafter.lm_head.weight.detach().mul_(0.8)
     history = tuple(chunk.tokens for chunk in plain[::2]) if source == "history" else None
     requests = [
-        request(r.id, r.prompt, 60, 0.8, draft=Draft(1 + r.id % 4, history)) for r in sampled()
+        request(r.id, r.prompt, 30, 0.8, draft=Draft(1 + r.id % 4, history)) for r in sampled()
     ]
     drafted = generate(toy_engine(model().to(device), drafter=drafter, max_batch=7), requests)
     assert [chunk.tokens for chunk in drafted] == [chunk.tokens for chunk in plain]

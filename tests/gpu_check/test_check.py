@@ -72,7 +72,11 @@ def test_without_a_gpu_nothing_runs_on_the_cpu_in_its_place(check):
     doctor = stages(rehearsal=False)[0]
     as_doctor = {"keeps": doctor.keeps, "fault": doctor.fault}
     code, rows = check({"first": f"print({found!r})", "second": ""}, first=as_doctor)
-    assert (code, rows["first"], rows["second"][0]) == (1, ("failed", "torch sees no GPU"), "skipped")
+    assert (code, rows["first"], rows["second"][0]) == (
+        1,
+        ("failed", "torch sees no GPU"),
+        "skipped",
+    )
 
 
 def test_one_skipped_test_fails_the_check(check):
