@@ -1,6 +1,7 @@
 """Runs stages one after another, within one limit of time, and keeps what each leaves."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -118,5 +119,6 @@ class Check:
         """Without the paths of this machine and its user."""
         names = {self.scratch: "SCRATCH", ROOT: ".", Path(sys.prefix): "PYTHON", Path.home(): "~"}
         for path in sorted(names, key=lambda path: -len(path.parts)):
-            text = text.replace(f"{path}/", f"{names[path]}/") if path.name else text
+            if path.name:  # not the root
+                text = re.sub(rf"(?<![\w/.]){re.escape(str(path))}\b(?!-)", names[path], text)
         return text

@@ -30,11 +30,11 @@ def stages(rehearsal: bool) -> list[Stage]:
     """The first is `doctor`. A rehearsal has one small calibration, with the settings of the 7B."""
     doctor = _command("doctor --workload tiny --json")
     tests = ["pytest", str(ROOT / "tests" / "gpu"), "-p", "no:cacheprovider"]
-    tests += ["-q", "-rs", "--tb=short", "--junitxml=tests.xml"]
+    tests += ["-q", "-rs", "--tb=native", "--junitxml=tests.xml"]
     job = "run protocol-3 --method tailsieve --engine torch --seeds 2 --out study"
     if rehearsal:
-        job += " --clock virtual --steps 2 --set data.eval_limit=4 --set rollout.prompts_per_step=4"
-        job += " --set rollout.max_new_tokens=24"
+        job += " --clock virtual --devices 2 --steps 2 --set data.eval_limit=4 --set rollout.prompts_per_step=4"
+        job += " --set rollout.max_new_tokens=16"
         calibrations = [_calibration("small", 4, 8, 60, _FIT_7B)]
     else:
         job += " --steps 4 --set data.eval_limit=32 --set data.train_limit=32"

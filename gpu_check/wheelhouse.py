@@ -44,6 +44,12 @@ LEFT_OUT = re.compile(
     """,
     re.VERBOSE,
 )
+_HIDING = """\
+from importlib.machinery import PathFinder
+
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *a, **k: None if name in {!r} else find(name, *a, **k)
+"""
 
 
 def requirements() -> list[str]:
@@ -114,8 +120,7 @@ def hide_absent_modules(site: Path) -> None:
     absent = [*UNUSED.values(), *(f"scipy.{each}" for each in _SCIPY.split())]
     absent += [f"pyarrow._{each}{end}" for each in _ARROW.split() for end in ("", "fs")]
     site.mkdir(exist_ok=True)
-    code = f"import sys\n\nsys.modules.update(dict.fromkeys({absent!r}))\n"
-    (site / "sitecustomize.py").write_text(code, encoding="utf-8")
+    (site / "sitecustomize.py").write_text(_HIDING.format(absent), encoding="utf-8")
 
 
 def _is_met(requirement: Requirement) -> bool:

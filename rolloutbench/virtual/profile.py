@@ -79,15 +79,15 @@ class LengthStats(StrictModel):
 class Profile(StrictModel):
     format_version: int
     description: str = ""  # where the figures come from, and on what hardware
-    estimated: bool = False  # worked out from data sheets, and not measured
     model: str | None = None
+    estimated: bool = False  # worked out from data sheets, and not measured
     engine: str | None = None  # the one that `calibrate` timed
     random_weights: str | None = None  # the model that they filled, in words
     reward_s: NonNegative  # for each response
     lengths: LengthStats | None = None
+    device: dict[str, DeviceCosts] = Field(min_length=1)  # by type; the first is the default
     # The tokens that a replica's cache holds, by device type. Only `simulate` models it.
     kv_tokens: dict[str, Count] = Field(default_factory=dict)
-    device: dict[str, DeviceCosts] = Field(min_length=1)  # by type; the first is the default
 
     @model_validator(mode="after")
     def _caches_are_of_known_devices(self) -> Self:

@@ -8,7 +8,7 @@ from rolloutbench.config import load_workload
 from rolloutbench.record.reader import read_run_info
 from rolloutbench.virtual.profile import GENERATION, load_profile
 
-FORMAT_1 = Path(__file__).parents[1] / "cluster" / "profile-format-1.toml"
+FORMAT_1 = Path(__file__).parents[1] / "virtual" / "profile-format-1.toml"
 SMALL = [
     *("--clock", "virtual", "--seeds", "1", "--steps", "3", "--set", "train.eval_every=0"),
     *("--set", "rollout.prompts_per_step=4", "--set", "rollout.max_new_tokens=16"),

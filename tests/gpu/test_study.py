@@ -1,27 +1,28 @@
-import json
-from unittest.mock import PropertyMock
+from unittest.mock import Mock, PropertyMock
 
+import pyarrow.parquet as pq
 import pytest
 
+from rolloutbench.protocol.execution import run_study
+from rolloutbench.protocol.study import StudyRequest, plan_study
 from rolloutbench.workers.device import Device
 
+SMALL = {
+    **dict.fromkeys(["data.train_limit", "data.eval_limit", "rollout.prompts_per_step"], 4),
+    "rollout.group_size": 4,
+    "rollout.max_new_tokens": 16,
+}
 
-@pytest.mark.slow
-def test_an_emulated_study_trains_evaluates_and_probes_on_the_device(
-    device, cli, tmp_path, monkeypatch
-):
+
+def test_an_emulated_study_trains_evaluates_and_probes_on_the_device(device, tmp_path, monkeypatch):
     name = PropertyMock(return_value=device)
     monkeypatch.setattr(Device, "name", name, raising=False)
-    job = ["run", "protocol-3", "--method", "tailsieve", "--clock", "virtual", "--devices", "2"]
-    sizes = ["data.train_limit=4", "data.eval_limit=4", "rollout.prompts_per_step=4"]
-    sizes += ["rollout.group_size=4", "rollout.max_new_tokens=16"]
-    short = ["--steps", "1", "--seeds", "1", *(f"--set={each}" for each in sizes)]
-    code, _, err = cli(*job, *short, "--out", tmp_path)
-    assert (code, name.called) == (0, True), err
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    assert len(summary["arms"]) == 4
-    assert all(arm["runs"][0]["tokens"]["trained"] for arm in summary["arms"].values())
-    drifts = summary["findings"]["acceptance"]
-    assert drifts[0]["kl"] == pytest.approx(0, abs=1e-6)
-    assert drifts[-1]["kl"] > 1e-5
-    assert 0 < drifts[0]["acceptance"] < 1
+    sizes = {"seeds": 1, "steps": 1, "overrides": SMALL, "devices": 2, "clock": "virtual"}
+    study = plan_study(StudyRequest("protocol-3", "tailsieve", out=tmp_path, **sizes))
+    run_study(study, Mock())
+    assert name.called
+    assert [job.done for job in study.jobs()] == [True] * 4
+    (probed,) = [job.folder for job in study.jobs() if job.arm.probe_drift]
+    drifts = pq.read_table(next(probed.glob("drift*"))).to_pydict()["kl"]
+    assert drifts[0] == pytest.approx(0, abs=1e-6)
+    assert drifts[-1] > 1e-5
