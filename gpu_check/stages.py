@@ -33,8 +33,8 @@ def stages(rehearsal: bool) -> list[Stage]:
     tests += ["-q", "-rs", "--tb=native", "--junitxml=tests.xml"]
     job = "run protocol-3 --method tailsieve --engine torch --seeds 2 --out study"
     if rehearsal:
-        job += " --clock virtual --devices 2 --steps 2 --set data.eval_limit=4 --set rollout.prompts_per_step=4"
-        job += " --set rollout.max_new_tokens=16"
+        job += " --clock virtual --devices 2 --steps 2 --set rollout.max_new_tokens=16"
+        job += " --set rollout.prompts_per_step=4 --set data.train_limit=4 --set data.eval_limit=4"
         calibrations = [_calibration("small", 4, 8, 60, _FIT_7B)]
     else:
         job += " --steps 4 --set data.eval_limit=32 --set data.train_limit=32"

@@ -30,7 +30,7 @@ ON_TORCH = ["peft", "accelerate"]  # fetched without their dependencies, which t
 # Packages for the Python API and for other trainers' logs, and the module of each.
 UNUSED = {"pandas": "pandas", "protobuf": "google.protobuf", "tensorboardx": "tensorboardX"}
 _SCIPY = "cluster datasets fftpack integrate interpolate io ndimage odr signal stats"
-_ARROW = "flight substrait s3 azure gcs"
+_ARROW = "acero dataset flight substrait s3 azure gcs"
 _GLIBC = (17, 24, 26, 27, 28)  # pip matches each minor version exactly
 
 LEFT_OUT = re.compile(
@@ -38,7 +38,9 @@ LEFT_OUT = re.compile(
     .*/tests/ | .*\.(pyi|pyx|pxd|pxi|h|c|cc|cpp|a)$
     | pyarrow/(lib)?(arrow|arrow_python)?_({"|".join(_ARROW.split())})
     | scipy/({"|".join(_SCIPY.split())})/
+    | pyarrow/libarrow_python\.so(\.\d+\.\d+\.\d+)?$  # two of three copies
     | matplotlib/mpl-data/(sample_data|images)/
+    | matplotlib/mpl-data/fonts/ttf/(STIX|cm|DejaVuSerif|DejaVuSansMono)
     | PIL/_avif | pillow\.libs/libavif
     | (fontTools|rapidfuzz)/.*\.so$  # each has the same in Python
     """,
@@ -47,8 +49,10 @@ LEFT_OUT = re.compile(
 _HIDING = """\
 from importlib.machinery import PathFinder
 
-find = PathFinder.find_spec
-PathFinder.find_spec = lambda name, *a, **k: None if name in {!r} else find(name, *a, **k)
+def find_spec(cls, name, *rest, find=PathFinder.find_spec, **more):
+    return None if name in {!r} else find(name, *rest, **more)
+
+PathFinder.find_spec = classmethod(find_spec)
 """
 
 

@@ -1,10 +1,10 @@
 from unittest.mock import Mock, PropertyMock
 
-import pyarrow.parquet as pq
 import pytest
 
 from rolloutbench.protocol.execution import run_study
 from rolloutbench.protocol.study import StudyRequest, plan_study
+from rolloutbench.record.reader import read_parts
 from rolloutbench.workers.device import Device
 
 SMALL = {
@@ -23,6 +23,6 @@ def test_an_emulated_study_trains_evaluates_and_probes_on_the_device(device, tmp
     assert name.called
     assert [job.done for job in study.jobs()] == [True] * 4
     (probed,) = [job.folder for job in study.jobs() if job.arm.probe_drift]
-    drifts = pq.read_table(next(probed.glob("drift*"))).to_pydict()["kl"]
+    drifts = next(read_parts(probed, "drift", ["kl"]))["kl"].to_pylist()
     assert drifts[0] == pytest.approx(0, abs=1e-6)
     assert drifts[-1] > 1e-5
