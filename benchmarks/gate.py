@@ -25,8 +25,8 @@ from rolloutbench.protocol.study import StudyRequest, plan_study
 from rolloutbench.record.native import read_run
 from rolloutbench.record.run import Run
 from rolloutbench.report.claims import as_text, check_result
+from rolloutbench.run.job import Job
 from rolloutbench.run.pool import Silence
-from rolloutbench.run.runner import Job
 from rolloutbench.types import Phase
 
 STEPS, SLOWDOWN_STEPS, SLOWDOWN_SEEDS = 30, 4, 6

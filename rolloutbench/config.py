@@ -63,8 +63,9 @@ class TrainConfig(StrictModel):
     eval_samples: Count = 1
     eval_temperature: NonNegative | None = None
     target_quality: float | None = None
-    # It shapes no run, so a record leaves it out and a study may go on with another. 0 is never.
+    # These two shape no run, so a record leaves them out and a study may go on with others.
     checkpoint_every: Annotated[int, Field(ge=0)] | None = Field(default=None, exclude=True)
+    worker_timeout_s: Positive | None = Field(default=None, exclude=True)
 
 
 class VllmConfig(StrictModel):

@@ -8,12 +8,28 @@ class InputError(ValueError):
     """Bad usage or input. The message says what, where and how to mend it. Exit code 2."""
 
 
+class NewerFormatError(InputError):
+    """A later release stored it, so it is not damaged."""
+
+
 class RunError(RuntimeError):
     """A run broke after it had started. Exit code 1."""
 
 
 class DivergedError(RunError):
     """Training gave numbers that are not finite."""
+
+
+class HungError(RunError):
+    """A worker stopped answering."""
+
+
+class CheckpointError(RunError):
+    """A run cannot go on from its checkpoint. The message follows the word "because"."""
+
+
+class StoppedError(Exception):
+    """SIGTERM asked for a stop, and the runs under way have made it. Exit code 143."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

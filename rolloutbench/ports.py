@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from rolloutbench.config import Workload
 from rolloutbench.types import Draft, Finish, Phase, Prompt, Tokens, Work
@@ -13,6 +13,7 @@ from rolloutbench.types import Draft, Finish, Phase, Prompt, Tokens, Work
 Weights = Mapping[str, Any]  # tensors by parameter name
 Address = tuple[str, int]  # a host and a port
 Scoring = Callable[[Sequence[tuple[Prompt, Tokens]]], list[float]]
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +130,7 @@ class RunOptions:
     draft_model: str | None = None  # a hub id or folder; "" is the policy before training
     draft_depth: int | None = None  # for an engine that drafts by itself
     learners: tuple[int, ...] = ()  # at first; none where every device generates and learns
+    moves_devices: bool = False  # between generating and learning, as the run goes
 
 
 # Commands. Each is answered by the event named beside it.
@@ -236,12 +238,35 @@ class Cluster(Protocol):
     def events(self) -> Iterator[Event]: ...
 
 
+class Tape(Protocol):
+    """Keeps what a run learns from outside, and gives it again when the run is replayed."""
+
+    replaying: bool
+
+    def take(self, kind: Any, make: Callable[[], Value]) -> Value:
+        """What `make` gives; in a replay, what it gave then, which must be of this kind."""
+
+    def check(self, command: Command) -> None:
+        """In a replay, it must be the command that was sent then."""
+
+
+class Resumable(Cluster, Protocol):
+    """A cluster that does no work while its tape is replayed."""
+
+    def save(self, folder: Path) -> list[Event]:
+        """In a pause: write the tensors. Gives the events that the loop has not yet taken."""
+
+    def resume(self, folder: Path, step: int, clock_s: float, pending: Sequence[Event]) -> None:
+        """After the replay: go on from what `save` wrote and gave."""
+
+
 class ManagedCluster(Cluster, Protocol):
     """A cluster as a whole run uses it, before and after training. These calls block."""
 
     capabilities: frozenset[Capability]
 
     hardware: str  # in words
+    model_digest: str  # of the starting weights
     drafter: str | None  # in words, where the engine drafts by itself in this run
     samplers: int  # the replicas to use when the clock does not matter
 
@@ -253,6 +278,20 @@ class ManagedCluster(Cluster, Protocol):
 
     def paused(self) -> AbstractContextManager[None]:
         """Between two steps. The clock, every worker and the reward stand still meanwhile."""
+
+    def taped(self, tape: Tape) -> Resumable:
+        """After a reset: what the run's loop is to be given."""
+
+    def respond(
+        self, snapshot: Path | None, step: int, groups: Sequence[Sequence[Request]]
+    ) -> list[Chunk]:
+        """In a pause after that step, or after training: each request's one chunk, in any order.
+
+        The run's own requests and weights stay as they are.
+        """
+
+    def score(self, responses: Sequence[tuple[Prompt, Tokens]]) -> list[float]:
+        """In a pause, or after training."""
 
     def memory_bytes(self) -> int | None:
         """The host memory that its workers hold now."""

@@ -1,5 +1,6 @@
 """Copies a model's weights, and saves them as snapshots."""
 
+import hashlib
 from pathlib import Path
 
 import torch
@@ -27,13 +28,26 @@ def on_host(weights: Weights) -> dict[str, torch.Tensor]:
     return {name: tensor.cpu().contiguous() for name, tensor in weights.items()}
 
 
+def digest_of(weights: Weights) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(weights.items()):
+        digest.update(name.encode())
+        digest.update(tensor.to("cpu", torch.float32).contiguous().numpy().data)
+    return digest.hexdigest()[:16]
+
+
+def under(prefix: str, weights: Weights) -> dict[str, torch.Tensor]:
+    """Those whose names begin so, by the rest of their names."""
+    return {n.removeprefix(prefix): each for n, each in weights.items() if n.startswith(prefix)}
+
+
 def save_weights(weights: Weights, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         save_file(on_host(weights), path)
     except SafetensorError as error:
         path.unlink(missing_ok=True)
-        raise RunError(f"{path}: the snapshot could not be written ({error})") from None
+        raise RunError(f"{path}: the weights could not be written ({error})") from None
 
 
 def read_weights(path: Path) -> Weights:

@@ -12,7 +12,8 @@ from rolloutbench.loop.arm import ArmConfig
 from rolloutbench.loop.ledger import Ledger
 from rolloutbench.record.store import RunWriter
 from rolloutbench.run.choice import choose_resources
-from rolloutbench.run.runner import Job, Runner
+from rolloutbench.run.job import Job
+from rolloutbench.run.runner import Runner
 from rolloutbench.tasks import load_task
 
 # All that turns a step into rows, and writes them.

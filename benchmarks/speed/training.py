@@ -10,7 +10,8 @@ from rolloutbench.loop.prompts import epochs
 from rolloutbench.models import load_model
 from rolloutbench.record.reader import read_table
 from rolloutbench.run.choice import choose_resources
-from rolloutbench.run.runner import Job, Runner
+from rolloutbench.run.job import Job
+from rolloutbench.run.runner import Runner
 from rolloutbench.tasks import load_task
 
 # Small enough that both arms sample the starting policy throughout, and so meet like lengths.

@@ -17,11 +17,12 @@ from rolloutbench.cli.run import run
 from rolloutbench.cli.schema import schema
 from rolloutbench.cli.show import show
 from rolloutbench.cli.simulate import simulate
-from rolloutbench.errors import InputError, RunError
+from rolloutbench.errors import InputError, RunError, StoppedError
 
 EXIT_BROKE = 1
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
+EXIT_TERMINATED = 143
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -53,6 +54,9 @@ def main(args: list[str] | None = None) -> None:
     except click.Abort:
         click.echo("Interrupted.", err=True)
         code = EXIT_INTERRUPTED
+    except StoppedError:
+        click.echo("Stopped.", err=True)
+        code = EXIT_TERMINATED
     except (InputError, RunError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         code = EXIT_USAGE if isinstance(error, InputError) else EXIT_BROKE

@@ -1,5 +1,6 @@
 """`rolloutbench run`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -80,20 +81,23 @@ def _looks(context: click.Context, option: click.Parameter, text: str | None) ->
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="By default a folder in runs/."
 )
 @click.option("--remake", is_flag=True, help="Make again the arms of a method that was edited.")
-@click.option("--dry-run", is_flag=True, help="List the runs and estimate their time.")
+@click.option("--dry-run", is_flag=True, help="List the runs, and estimate what they take.")
 def run(assignments: tuple[str, ...], crossing: str, dry_run: bool, **asked: Any) -> None:
     """Train every arm of PROTOCOL for real, and write the report.
 
     Given again, the same command finishes what is missing. With the same --out, it may add seeds,
     arms and tuning.
     """
-    from rolloutbench.cli.progress import StudyProgress, estimate_words, print_plan
+    from rolloutbench.cli.plan import cost_lines, print_runs
+    from rolloutbench.cli.progress import StudyProgress
     from rolloutbench.files.settings import parse_assignment
     from rolloutbench.protocol.estimate import estimate
     from rolloutbench.protocol.execution import run_study
     from rolloutbench.protocol.study import StudyRequest, plan_study
+    from rolloutbench.run.stopping import on_sigterm
 
-    study = plan_study(StudyRequest(overrides=dict(map(parse_assignment, assignments)), **asked))
+    request = StudyRequest(overrides=dict(map(parse_assignment, assignments)), **asked)
+    study = plan_study(request)
     jobs = study.missing()
     click.echo(f"{study.folder}: {len(jobs)} of {len(study.jobs())} runs to make", err=True)
     if study.info.grid and not study.info.tuning:
@@ -105,16 +109,22 @@ def run(assignments: tuple[str, ...], crossing: str, dry_run: bool, **asked: Any
     ):
         click.echo(f"Warning: {warning}", err=True)
     if dry_run:
-        print_plan(study)
+        print_runs(study, seconds := estimate(study))
+        click.echo("\n".join(cost_lines(study, seconds)))
         return
     if jobs and study.resources.virtual and not study.resources.profile:
         click.echo("The workload has no cost profile, so this study calibrates its own.", err=True)
     # An estimate rehearses the methods, and a user's own code is run only when they ask for it.
     own_code = any(info.code for arm in study.arms for info in arm.methods())
-    if jobs and not own_code and (seconds := estimate(study)):
-        click.echo(estimate_words(study, seconds), err=True)
+    if jobs:
+        click.echo("\n".join(cost_lines(study, None if own_code else estimate(study))), err=True)
+    stopping = (
+        "\nSIGTERM: stopping at the end of this step, with a checkpoint. To go on, run:\n"
+        f"  {request.command(study.folder)}\n"
+    )
     try:
-        with StudyProgress() as progress:
+        # A signal handler may not use a buffered stream, which it might have interrupted.
+        with on_sigterm(lambda: os.write(2, os.fsencode(stopping))), StudyProgress() as progress:
             run_study(study, progress, crossing)
     except KeyboardInterrupt:
         click.echo(f"\nThe same command goes on with the study in {study.folder}.", err=True)

@@ -12,8 +12,8 @@ class TrainingClock:
         self._lock = Lock()  # the scoring thread reads the clock too
         self.restart()
 
-    def restart(self) -> None:
-        self._origin = perf_counter()
+    def restart(self, at_s: float = 0.0) -> None:
+        self._origin = perf_counter() - at_s
         self._stopped_at: float | None = None
         self._last: dict[int, tuple[float, float]] = {}  # a worker's last end: its own, and ours
 

@@ -63,6 +63,9 @@ class LocalWorkers:
     def offer(self, path: Path) -> Any:
         return path
 
+    def kill(self, worker: int) -> None:
+        self._processes[worker].kill()
+
     def close(self) -> None:
         for process in self._processes:
             process.kill()

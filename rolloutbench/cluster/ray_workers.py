@@ -70,6 +70,9 @@ class RayWorkers:
             self._folders[path] = {f.name: self.offer(f) for f in files if f.suffix not in _UNREAD}
         return self._folders[path]
 
+    def kill(self, worker: int) -> None:
+        ray.kill(self._actors[worker])
+
     def close(self) -> None:
         actors, self._actors = self._actors, []
         self.post(Failure(RunError, "the run was stopped"))  # for a coordinator in another thread

@@ -1,76 +1,42 @@
 """A cluster of real workers, timed by the wall clock. A `WorkerGroup` says where they run.
 
-A command that takes several exchanges is a generator: it yields calls by worker, is resumed with
-their replies, and returns its event. The lead learner holds the optimizer, and the others help it
-with the gradient; sharded learners do everything together.
+On CPUs the lead learner holds the optimizer, and the others help it with the gradient. On GPUs each
+learner holds one, so that no gradient leaves the devices. Sharded learners do everything together.
 """
 
-from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
-from itertools import count
+from dataclasses import asdict, replace
 from pathlib import Path
 from threading import Event, Lock
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any
 
 from rolloutbench import ports
-from rolloutbench.cluster.clocks import TrainingClock
+from rolloutbench.cluster.calls import Calls, Script, WorkerGroup, ask, ask_all
+from rolloutbench.cluster.taped import TapedCluster
 from rolloutbench.config import Workload
 from rolloutbench.errors import InputError, RunError
 from rolloutbench.learn.batching import shards
 from rolloutbench.record.schema import HOST
 from rolloutbench.record.store import replace_file
-from rolloutbench.types import Phase
+from rolloutbench.types import Phase, Prompt, Tokens, Work
 from rolloutbench.workers import hardware
 from rolloutbench.workers.calls import Call, Failure, Reply, Value
 from rolloutbench.workers.stores import Offered
-from rolloutbench.workers.worker import Publication, Worker
-
-Script = Generator[Mapping[int, Call[Any]], dict[int, Reply[Any]], Value]  # both by worker
-
-
-class WorkerGroup(Protocol):
-    """The workers of one cluster, wherever they run."""
-
-    size: int
-    threads: int  # of each worker
-    same_host: bool  # as the coordinator, so with its clock and its files
-
-    def send(self, worker: int, message: object) -> None:
-        """A `Call`, `Generate` or `Abort`. A worker takes them in order."""
-
-    def post(self, message: object) -> None:
-        """From another thread of this process: have `receive` give this message."""
-
-    def receive(self) -> list[tuple[int | None, Any]]:
-        """Wait for messages. Each comes with its worker, or with None if it was posted."""
-
-    def offer(self, path: Path) -> Offered:
-        """What a worker's store turns back into this file or folder."""
-
-    def close(self) -> None: ...
-
-
-@dataclass
-class _Exchange:
-    script: Script[ports.Event | None]
-    awaited: int
-    replies: dict[int, Reply[Any]] = field(default_factory=dict)
+from rolloutbench.workers.worker import Publication, Team, Worker
 
 
 class RealCluster:
-    def __init__(self, worker_group: WorkerGroup) -> None:
+    def __init__(self, worker_group: WorkerGroup, crowded: bool = False) -> None:
+        """Workers that are `crowded` share devices, so they can form no NCCL group."""
         self.worker_group, self.samplers = worker_group, worker_group.size
-        self._workers = range(worker_group.size)
-        self._clock = TrainingClock(worker_group.same_host)
-        self.now = self._clock.now
+        self._workers, self._crowded = range(worker_group.size), crowded
+        self._calls = Calls(worker_group)
+        self._clock, self.now = self._calls.clock, self._calls.clock.now
         self._scoring = ThreadPoolExecutor(1)
-        self._tickets = count()
-        self._exchanges: dict[int, _Exchange] = {}
-        self._ready: deque[Any] = deque()
         self._postponed: list[ports.Command] | None = None  # a list during a snapshot
         self._closed = Event()
         self._may_score = Lock()  # held while a reward runs, and during a pause
@@ -91,11 +57,13 @@ class RealCluster:
         )
         self.hardware = hardware.describe() if self.worker_group.same_host else remote
         self.capabilities = started[0].capabilities
+        self.model_digest = self._call([0], Call(Worker.model_digest))[0]
+        self.on_device = hardware.CPU not in self.devices and not self._crowded
 
     def close(self) -> None:
         self._scoring.shutdown(wait=False, cancel_futures=True)
         self._closed.set()
-        self.worker_group.close()
+        self._calls.close()
 
     def send(self, command: ports.Command) -> None:
         if self._postponed is not None:
@@ -103,21 +71,22 @@ class RealCluster:
             return
         match command:
             case ports.Generate() | ports.Abort():
-                self.worker_group.send(command.replica, command)
+                self._calls.send(command.replica, command)
             case ports.Score():
                 self._scoring.submit(self._score_in_thread, command, self.now())
             case ports.Update():
-                self._advance(self._update(command))
+                self._calls.begin(self._update(command))
             case ports.Publish():
-                self._advance(self._publish())
+                self._calls.watchdog.step_ended(self.now())
+                self._calls.begin(self._publish())
             case ports.Load():
-                self._advance(self._load(command))
+                self._calls.begin(self._load(command))
             case ports.Snapshot():
-                self._advance(self._snapshot(command.path))
+                self._calls.begin(self._snapshot(command.path))
 
     def events(self) -> Iterator[ports.Event]:
         while True:
-            yield self._next()
+            yield self._calls.next_event()
 
     def reset(
         self, workload: Workload, options: ports.RunOptions, devices: Sequence[str] = ()
@@ -128,12 +97,15 @@ class RealCluster:
         self.samplers, self._workers = len(self.devices), range(len(self.devices))
         learners = self._learners = options.learners or tuple(self._workers)
         self._lead = learners[-1]
-        self._keepers = learners if self._sharded else (self._lead,)  # of the whole policy
-        self._published = Publication()
+        replicated = self.on_device and not (self._sharded or options.moves_devices)
+        self._keepers = learners if self._sharded or replicated else (self._lead,)  # of optimizers
+        self._fixed = self._sharded or replicated
+        self._published, self._overlapped = Publication(), bool(options.learners)
+        self._calls.watchdog.restart(workload.train.worker_timeout_s)
         drafter = options.draft_model and self._offer_model(options.draft_model)
-        # Collectives are met at two ports of the first learner's host and of the lead's.
         first, lead = (self._call([w], Call(Worker.address))[0] for w in (learners[0], self._lead))
-        reset = Call(Worker.reset, workload, options, len(self.devices), drafter, first, lead)
+        team = Team(len(self.devices), learners, replicated, first, lead)
+        reset = Call(Worker.reset, workload, options, team, drafter)
         self._direct, self.drafter = self._call(range(self.worker_group.size), reset)[0]
         self._sample: ports.Sample | None = None  # by which the run's first sync is verified
         self._verified = False
@@ -148,6 +120,53 @@ class RealCluster:
             yield
             self._clock.resume()
         self._call(self._workers, Call(Worker.hold, False))
+
+    def taped(self, tape: ports.Tape) -> ports.Resumable:
+        return TapedCluster(self, tape)
+
+    def save(self, folder: Path) -> list[ports.Event]:
+        paths = {w: self._learner_file(folder, w) for w in self._keepers}
+        savers = self._keepers if self._sharded else (self._lead,)
+        here = self.worker_group.same_host
+        calls = {w: Call(Worker.save_learner, paths[w] if here else None) for w in savers}
+        for worker, reply in self._calls.finish(ask(calls)).items():
+            _keep(paths[worker], reply.value)
+        now = self.now()
+        made = [
+            ports.Generated(ports.Span(worker, Phase.ROLLOUT, now, now), tuple(chunks), Work())
+            for worker, chunks in enumerate(self._call(self._workers, Call(Worker.unreported)))
+            if chunks
+        ]
+        return [*self._calls.ready, *made]
+
+    def resume(
+        self, folder: Path, step: int, clock_s: float, pending: Sequence[ports.Event]
+    ) -> None:
+        paths = {w: self._learner_file(folder, w) for w in self._keepers}
+        offered = {path: self.worker_group.offer(path) for path in set(paths.values())}
+        loads = {w: Call(Worker.load_learner, offered[path]) for w, path in paths.items()}
+        self._calls.finish(ask(loads))
+        self._calls.finish(self._publish())
+        replicas = [w for w in self._workers if not (self._direct and w in self._learners)]
+        self._calls.finish(self._load(ports.Load(tuple(replicas), step)))
+        self._calls.ready.extend(pending)
+        self._calls.watchdog.resumed(clock_s)
+        self._clock.restart(clock_s)
+
+    def respond(
+        self, snapshot: Path | None, step: int, groups: Sequence[Sequence[ports.Request]]
+    ) -> list[ports.Chunk]:
+        """Where generation overlaps the update, only the learners' engines are idle."""
+        idle, offered = self._keepers if self._overlapped else self._workers, self._offer(snapshot)
+        hands = [[r for group in groups[n :: len(idle)] for r in group] for n in range(len(idle))]
+        calls = {
+            worker: Call(Worker.respond, offered, step, hand, not self._overlapped)
+            for worker, hand in zip(idle, hands, strict=True)
+        }
+        return [c for reply in self._calls.finish(ask(calls)).values() for c in reply.value]
+
+    def score(self, responses: Sequence[tuple[Prompt, Tokens]]) -> list[float]:
+        return self._scorer.score(responses)
 
     def memory_bytes(self) -> int | None:
         return sum(self._call(self._workers, Call(Worker.memory_bytes)))
@@ -169,8 +188,11 @@ class RealCluster:
         learners, lead = command.learners, self._lead
         if lead not in learners:
             raise RunError(f"device {lead} holds the optimizer, and must stay among the learners")
-        if (self._sharded or self._direct) and learners != self._learners:
-            raise RunError("sharded learners, and vLLM on GPUs, keep their devices for a whole run")
+        if (self._fixed or self._direct) and learners != self._learners:
+            raise RunError(
+                "sharded learners, and those on GPUs, keep their devices for a whole run; a method "
+                "that moves them must set moves_devices = True"
+            )
         if command.minibatches:
             self._sample = command.minibatches[0][0]
         helpers = [worker for worker in learners if worker not in self._keepers]
@@ -188,14 +210,14 @@ class RealCluster:
                 )
                 for place, worker in enumerate(learners)
             }
-            replies = yield from _ask(calls)
+            replies = yield from ask(calls)
             gradients = []
             for worker in learners:
                 sums, gradient = replies[worker].value
                 totals.add(sums)
                 gradients += [] if gradient is None else [gradient]
             share = bool(helpers) and index + 1 < len(split)
-            applied = yield from _ask_all(self._keepers, Call(Worker.apply, gradients, share))
+            applied = yield from ask_all(self._keepers, Call(Worker.apply, gradients, share))
             spans += _spans(replies, Phase.UPDATE) + _spans(applied, Phase.UPDATE)
             norm, weights = applied[lead].value
             norms.append(norm)
@@ -203,7 +225,7 @@ class RealCluster:
 
     def _publish(self) -> Script[ports.Published]:
         sample = None if self._verified else self._sample
-        replies = yield from _ask_all(self._keepers, Call(Worker.publish, sample))
+        replies = yield from ask_all(self._keepers, Call(Worker.publish, sample))
         self._published, self._verified = replies[self._lead].value, self._sample is not None
         return ports.Published(_spans(replies, Phase.SYNC))
 
@@ -212,23 +234,25 @@ class RealCluster:
         self._published = replace(self._published, probe=None)
         if self._direct:
             calls[self._lead] = Call(Worker.broadcast)
-        return ports.Loaded(_spans((yield from _ask(calls)), Phase.SYNC))
+        return ports.Loaded(_spans((yield from ask(calls)), Phase.SYNC))
 
     def _snapshot(self, path: Path) -> Script[ports.Saved]:
         """Commands wait until it is over: work done while the clock stands would be free."""
         self._postponed = []
-        yield from _ask_all(self._workers, Call(Worker.hold, True))
+        yield from ask_all(self._workers, Call(Worker.hold, True))
         self._clock.stop()
         save = Call(Worker.save, path if self.worker_group.same_host else None)
-        replies = yield from _ask_all(self._keepers, save)
-        if (content := replies[self._lead].value) is not None:
-            replace_file(path, lambda partial: partial.write_bytes(content))
+        replies = yield from ask_all(self._keepers, save)
+        _keep(path, replies[self._lead].value)
         seconds = self._clock.resume()
-        yield from _ask_all(self._workers, Call(Worker.hold, False))
+        yield from ask_all(self._workers, Call(Worker.hold, False))
         postponed, self._postponed = self._postponed, None
         for command in postponed:
             self.send(command)
         return ports.Saved(seconds)
+
+    def _learner_file(self, folder: Path, worker: int) -> Path:
+        return folder.absolute() / f"learner-{worker if self._sharded else self._lead}.safetensors"
 
     def _offer(self, path: Path | None) -> Offered | None:
         return self.worker_group.offer(path) if path else None
@@ -257,63 +281,14 @@ class RealCluster:
 
     def _call(self, workers: Iterable[int], call: Call[Value]) -> list[Value]:
         """Gives the values, in the order of the workers. Events that come meanwhile are kept."""
-        replies: dict[int, Reply[Value]] = {}
-
-        def script() -> Script[None]:
-            replies.update((yield from _ask_all(workers, call)))
-
-        self._advance(script())
-        while not replies:
-            self._receive()
+        replies = self._calls.finish(ask_all(workers, call))
         return [reply.value for _, reply in sorted(replies.items())]
 
-    def _advance(self, script: Script[ports.Event | None], replies: Any = None) -> None:
-        try:
-            calls = script.send(replies)
-        except StopIteration as end:
-            if end.value is not None:
-                self._ready.append(end.value)
-            return
-        ticket = next(self._tickets)
-        self._exchanges[ticket] = _Exchange(script, len(calls))
-        for worker, call in calls.items():
-            call.ticket = ticket
-            self.worker_group.send(worker, call)
 
-    def _next(self) -> Any:
-        while not self._ready:
-            self._receive()
-        return self._ready.popleft()
-
-    def _receive(self) -> None:
-        for worker, message in self.worker_group.receive():
-            self._take(worker, message)
-
-    def _take(self, worker: int | None, message: Any) -> None:
-        if isinstance(message, Failure):
-            raise message.kind(message.message)
-        if worker is None:
-            self._ready.append(message)
-        elif isinstance(message, ports.Generated):
-            self._ready.append(replace(message, span=self._placed(worker, message.span)))
-        else:
-            exchange = self._exchanges[message.ticket]
-            exchange.replies[worker] = self._placed(worker, message)
-            if len(exchange.replies) == exchange.awaited:
-                del self._exchanges[message.ticket]
-                self._advance(exchange.script, exchange.replies)
-
-    def _placed(self, worker: int, timed: Any) -> Any:
-        start_s, end_s = self._clock.place(worker, timed.start_s, timed.end_s)
-        return replace(timed, start_s=start_s, end_s=end_s)
-
-
-def _ask(calls: Mapping[int, Call[Value]]) -> Script[dict[int, Reply[Value]]]:
-    return (yield calls)
-
-
-def _ask_all(workers: Iterable[int], call: Call[Value]) -> Script[dict[int, Reply[Value]]]:
-    return _ask(dict.fromkeys(workers, call))
+def _keep(path: Path, content: bytes | None) -> None:
+    """A worker on another host sends what it would have written."""
+    if content is not None:
+        replace_file(path, lambda partial: partial.write_bytes(content))
 
 
 def _spans(replies: Mapping[int, Reply[Any]], phase: Phase) -> tuple[ports.Span, ...]:

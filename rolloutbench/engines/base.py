@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rolloutbench.config import Workload
-from rolloutbench.ports import Address, Capability, Engine, RunOptions, Sample, Weights
+from rolloutbench.ports import Address, Capability, Chunk, Engine, RunOptions, Sample, Weights
 
 
 class EngineHost:
@@ -20,6 +20,10 @@ class EngineHost:
 
     def restore_drafter(self, weights: Weights) -> None:
         """For a draft model that is a version of the policy."""
+
+    def unreported(self) -> list[Chunk]:
+        """For a checkpoint: what each request has made since its last chunk. Nothing changes."""
+        return []
 
     def make_room(self) -> None:
         """The learner on this device is about to work."""

@@ -1,6 +1,7 @@
 """A request while an engine works on it."""
 
 from collections.abc import Sequence, Set
+from copy import copy
 
 from rolloutbench.engines.embedded.drafting import HistoryLookup
 from rolloutbench.ports import Chunk, Request
@@ -90,6 +91,10 @@ class Running:
         )
         self._clear()
         return chunk
+
+    def peek(self) -> Chunk:
+        """What `chunk` would give, which it still will."""
+        return copy(self).chunk()
 
     def _clear(self) -> None:
         self._logprobs: list[float] = []

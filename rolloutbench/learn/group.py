@@ -1,4 +1,4 @@
-"""The process group of a sharded learner. Its NCCL side has not been run.
+"""The process group of the learners of a run. Its NCCL side has not been run.
 
 It is never torch's default group. An in-process vLLM takes the default group for its own world if
 there is one, makes one of a single rank if there is none, and destroys it when it shuts down.
@@ -8,6 +8,7 @@ Torch has no public way to do without, so its private names are used here, and o
 import ipaddress
 import os
 import socket
+from collections.abc import Iterable
 from datetime import timedelta
 from itertools import count
 from typing import Any, cast
@@ -51,6 +52,11 @@ class ProcessGroup:
         joined = tensor.new_empty((self.world * len(tensor), *tensor.shape[1:]))
         self._group._allgather_base(joined, tensor).wait()
         return joined
+
+    def sum(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Over the ranks, in place. Every rank ends with the same bits."""
+        for work in [self._group.allreduce([tensor]) for tensor in tensors]:
+            work.wait()
 
     def values(self, value: float) -> list[float]:
         return self.gather(torch.tensor([value], dtype=torch.float64, device=self.device)).tolist()

@@ -18,7 +18,7 @@ from rolloutbench.learn.head import Head
 from rolloutbench.learn.lora import Adapters, plain_name
 from rolloutbench.learn.loss import grpo_loss
 from rolloutbench.ports import LossTotals, Sample, Weights
-from rolloutbench.weights import copy_weights, weights_of
+from rolloutbench.weights import copy_weights, under, weights_of
 
 # A micro-batch that counts for nothing, for a device that must keep in step with others.
 FILLER = [Sample((0, 0), (0,), (0.0,), 0.0, 0.0)]
@@ -73,6 +73,22 @@ class Learner:
         whole = {**weights, **self._first_adapters}
         copy_weights({name: self._part(tensor) for name, tensor in whole.items()}, self._held)
         self._base_is_start = self._adapters is not None and weights is self.start
+
+    def state(self) -> Weights:
+        """For a checkpoint: the trained weights and the optimizer's moments on this device."""
+        state = {f"weights/{name}": tensor for name, tensor in self.weights.items()}
+        for index, moments in self._optimizer.state_dict()["state"].items():
+            state |= {f"optimizer/{index}/{key}": tensor for key, tensor in moments.items()}
+        return state
+
+    def load_state(self, state: Weights) -> None:
+        """After a reset."""
+        copy_weights(under("weights/", state), self.weights)
+        whole = self._optimizer.state_dict()
+        for name, tensor in under("optimizer/", state).items():
+            index, key = name.split("/")
+            whole["state"].setdefault(int(index), {})[key] = tensor.clone()
+        self._optimizer.load_state_dict(whole)
 
     def begin(self, minibatches: Sequence[Sequence[Sample]]) -> None:
         """Take this device's share of each minibatch, before any of them changes the weights."""

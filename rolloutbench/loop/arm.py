@@ -93,7 +93,8 @@ class ArmConfig:
         if depth and self.drafter and len(self.recipes) > 1:
             # An engine has one depth for all pools, so no pool's shift may set it.
             depth = replace(self, recipes=(self.drafter,)).plan.engine.draft_depth
-        return replace(plan, engine=replace(plan.engine, draft_depth=depth))
+        moves = any(recipe.kind.moves_devices for recipe in self.recipes)
+        return replace(plan, engine=replace(plan.engine, draft_depth=depth, moves_devices=moves))
 
     def require(self, has: frozenset[Capability], engine: str) -> None:
         """Refuse a method that needs what the engine cannot do."""

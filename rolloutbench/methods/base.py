@@ -163,6 +163,7 @@ class Method:
     source: ClassVar[str | None] = None
     min_replicas: ClassVar[int] = 1
     moves_devices: ClassVar[bool] = False  # its `learners` change during a run
+    needs_revisits: ClassVar[bool] = False  # it acts only on prompts that have come before
     # What `simulate` needs to know: a trace has no token, and may have no rewards.
     reads_tokens: ClassVar[bool] = False  # its effect rests on what the tokens are
     reads_rewards: ClassVar[bool] = False

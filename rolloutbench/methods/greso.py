@@ -19,6 +19,7 @@ class Greso(Method):
     bottleneck = Bottleneck.UNINFORMATIVE_PROMPTS
     lever = Lever.ALGORITHMIC
     guarantee = Guarantee.EMPIRICAL
+    needs_revisits = True
     source = "GRESO, arXiv 2506.02177"
     reads_rewards = True
     activations = 0

@@ -25,6 +25,7 @@ class HistoryDraft(Method):
     bottleneck = Bottleneck.LONG_TAIL
     lever = Lever.SYSTEM
     guarantee = Guarantee.ORIGINAL
+    needs_revisits = True
     source = "DAS, arXiv 2511.13841; RhymeRL, arXiv 2508.18588"
 
     depth: Count = 4

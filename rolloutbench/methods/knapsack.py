@@ -28,6 +28,7 @@ class Knapsack(Method):
     bottleneck = Bottleneck.UNINFORMATIVE_PROMPTS
     lever = Lever.ALGORITHMIC
     guarantee = Guarantee.EMPIRICAL
+    needs_revisits = True
     source = "Knapsack RL, arXiv 2509.25849"
     reads_rewards = True
 

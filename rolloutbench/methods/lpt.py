@@ -18,6 +18,7 @@ class LongestFirst(Method):
     bottleneck = Bottleneck.LONG_TAIL
     lever = Lever.SYSTEM
     guarantee = Guarantee.ORIGINAL
+    needs_revisits = True
     source = "Graham 1969"
 
     def __post_init__(self) -> None:

@@ -53,6 +53,10 @@ def estimate(study: StudyPlan) -> dict[str, float] | None:
     return seconds
 
 
+def total_seconds(study: StudyPlan, seconds: Mapping[str, float]) -> float:
+    return sum(seconds[job.arm.name] for job in study.missing()) + pilot_seconds(study, seconds)
+
+
 def pilot_seconds(study: StudyPlan, seconds: Mapping[str, float]) -> float:
     """If the grid is not extended, and two of its points go on past the first seed."""
     if not (grid := study.info.grid) or study.info.tuning:

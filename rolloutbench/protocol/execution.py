@@ -7,17 +7,19 @@ from pathlib import Path
 
 from rolloutbench.analysis.decision import is_decided
 from rolloutbench.analysis.study import load_study
-from rolloutbench.errors import DivergedError, RunError
+from rolloutbench.errors import DivergedError, InputError, RunError
 from rolloutbench.ports import ManagedCluster
-from rolloutbench.protocol.folder import PROFILE_FILE, folder_name, locked, set_aside
+from rolloutbench.protocol.folder import PROFILE_FILE, folder_name, locked, run_folders, set_aside
 from rolloutbench.protocol.study import StudyPlan
 from rolloutbench.protocol.tuning import Pilot, read_pilot, tune
+from rolloutbench.record.reader import read_run_info
 from rolloutbench.record.run import CrossingRule
 from rolloutbench.record.schema import PILOT_FOLDER, STUDY_FILE
 from rolloutbench.record.store import replace_file, write_model
+from rolloutbench.run.attempts import status_of
 from rolloutbench.run.calibration import measure_profile
+from rolloutbench.run.job import Job
 from rolloutbench.run.pool import Pool, Progress
-from rolloutbench.run.runner import Job
 from rolloutbench.virtual.profile import load_profile
 
 
@@ -54,7 +56,7 @@ class _Execution:
 
     def _tune(self) -> None:
         study = self._study
-        if study.edited:
+        if study.edited or study.damaged:
             self._save()
         if study.info.grid:
             tuning = tune(study.untuned, study.info.grid, study.folder, self._pilots)
@@ -89,6 +91,7 @@ class _Execution:
         study, resources = self._study, self._study.resources
         for arm in study.arms:
             arm.require(cluster.capabilities, resources.engine)
+        _require_same_model(study, cluster.model_digest)
         self._begun = True
         self._save()
         if resources.virtual and resources.profile and not (study.folder / PROFILE_FILE).exists():
@@ -107,10 +110,20 @@ class _Execution:
         stale += [
             folder / arm.folder / f"seed-{seed}" for arm in study.info.arms for seed in given_up
         ]
-        set_aside(folder, stale)
+        set_aside(folder, [*stale, *study.damaged])
         if study.info != self._saved:
             write_model(folder / STUDY_FILE, study.info)
-        self._saved, self._study = study.info, replace(study, edited=())
+        self._saved, self._study = study.info, replace(study, edited=(), damaged=())
+
+
+def _require_same_model(study: StudyPlan, digest: str) -> None:
+    for run in filter(status_of, run_folders(study.folder)):
+        if (was := read_run_info(run).provenance.model_digest) not in (None, digest):
+            raise InputError(
+                f'the weights of the model "{study.baseline.workload.model}" have changed since '
+                f"{run} was made (their digest was {was}, and is now {digest}); put the earlier "
+                "weights back, or choose another --out"
+            )
 
 
 def _with_copies(study: StudyPlan, names: Iterable[str]) -> set[str]:

@@ -10,7 +10,13 @@ from pathlib import Path
 
 from rolloutbench.errors import InputError
 from rolloutbench.record.reader import read_study_info
-from rolloutbench.record.schema import REPLACED_FOLDER, STUDY_FILE, StudyInfo
+from rolloutbench.record.schema import (
+    PILOT_FOLDER,
+    REPLACED_FOLDER,
+    RUN_FILE,
+    STUDY_FILE,
+    StudyInfo,
+)
 
 DEFAULT_PARENT = Path("runs")
 PROFILE_FILE = "profile.toml"  # the costs that an emulated study was charged
@@ -29,6 +35,12 @@ def default_folders(info: StudyInfo) -> Iterator[Path]:
 
 def stored_study(folder: Path) -> StudyInfo | None:
     return read_study_info(folder) if (folder / STUDY_FILE).is_file() else None
+
+
+def run_folders(study: Path) -> list[Path]:
+    """Those of its arms, and then those of its pilots."""
+    patterns = (f"[!_]*/seed-*/{RUN_FILE}", f"{PILOT_FOLDER}/*/*/seed-*/{RUN_FILE}")
+    return [path.parent for pattern in patterns for path in sorted(study.glob(pattern))]
 
 
 def obstacle(folder: Path, info: StudyInfo) -> str | None:

@@ -13,7 +13,7 @@ from rolloutbench.methods import external, registry
 from rolloutbench.methods.registry import plain_key
 from rolloutbench.protocol.grid import joined
 from rolloutbench.record.schema import Status, StudyInfo
-from rolloutbench.run.runner import status_of
+from rolloutbench.run.attempts import status_of
 
 PER_ARM = ("arms", "methods", "overrides")  # among a study's settings
 # What a built-in method did before it had a parameter, which older studies therefore lack.

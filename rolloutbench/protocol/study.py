@@ -14,15 +14,36 @@ from rolloutbench.methods import registry
 from rolloutbench.protocol import stored
 from rolloutbench.protocol.arms import make_arms
 from rolloutbench.protocol.file import ProtocolFile, load_protocol
-from rolloutbench.protocol.folder import default_folders, folder_name, obstacle, stored_study
+from rolloutbench.protocol.folder import (
+    default_folders,
+    folder_name,
+    obstacle,
+    run_folders,
+    stored_study,
+)
 from rolloutbench.protocol.grid import read_grid
 from rolloutbench.protocol.tuning import tuned_arms
 from rolloutbench.record.schema import BASELINE, ArmInfo, ArmTuning, StudyInfo
+from rolloutbench.run.attempts import damage_of
 from rolloutbench.run.choice import DEFAULT_VIRTUAL_DEVICES, choose_resources, virtual_resources
+from rolloutbench.run.job import Job
 from rolloutbench.run.resources import Resources
-from rolloutbench.run.runner import Job
 from rolloutbench.tasks import Task, load_task
 from rolloutbench.workers import hardware
+
+_RECORDED_FLAGS = (
+    "method",
+    "workload",
+    "seeds",
+    "first_seed",
+    "steps",
+    "clock",
+    "devices",
+    "profile",
+    "engine",
+    "cluster",
+    "timing",
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +69,18 @@ class StudyRequest:
     timing: str | None = None
     remake: bool = False
 
+    def command(self, folder: Path | None = None) -> str:
+        """With a folder, it also has the flags that name places, which a record leaves out."""
+        words = ["rolloutbench", "run", self.protocol]
+        for flag in (*_RECORDED_FLAGS, *(["ray_address"] if folder else [])):
+            if (value := getattr(self, flag)) != getattr(StudyRequest, flag):
+                words += ["--" + flag.replace("_", "-"), str(value)]
+        words += ["--tune"] * self.tune
+        words += ["--looks", ",".join(map(str, self.looks))] * bool(self.looks)
+        for key, value in self.overrides.items():
+            words += ["--set", f"{key}={str(value).lower() if isinstance(value, bool) else value}"]
+        return shlex.join(words + ["--out", str(folder)] * bool(folder))
+
 
 @dataclass(frozen=True)
 class StudyPlan:
@@ -60,6 +93,7 @@ class StudyPlan:
     untuned: list[ArmConfig]  # as the protocol gives them
     stored: StudyInfo | None = None  # what the folder held when this was planned
     edited: tuple[str, ...] = ()  # arms to be made again
+    damaged: tuple[Path, ...] = ()  # runs to be set aside, and made again
     notes: tuple[str, ...] = ()  # for the user, on what was taken from the folder
 
     @property
@@ -80,7 +114,11 @@ class StudyPlan:
         return self.folder / folder_name(arm) / f"seed-{seed}"
 
     def missing(self) -> list[Job]:
-        return [job for job in self.jobs() if not job.done or job.arm.name in self.edited]
+        return [
+            job
+            for job in self.jobs()
+            if not job.done or job.arm.name in self.edited or job.folder in self.damaged
+        ]
 
     def with_seeds(self, count: int) -> "StudyPlan":
         info, first = self.info, self.info.seeds[0]
@@ -157,7 +195,10 @@ def _placed(request: StudyRequest, fresh: StudyPlan, folder: Path) -> StudyPlan 
     doubts = (*study.resources.warnings, *stored.changed_loop(old, study.arms))
     resources = replace(study.resources, warnings=doubts)
     study = replace(study, info=info, resources=resources, folder=folder, looks=looks, stored=old)
-    study = replace(study, edited=tuple(edited), notes=tuple(notes)).with_seeds(looks[0])
+    damaged = {run: why for run in run_folders(folder) if (why := damage_of(run))}
+    notes += [f"A damaged run is set aside and made again: {why}." for why in damaged.values()]
+    study = replace(study, edited=tuple(edited), damaged=tuple(damaged), notes=tuple(notes))
+    study = study.with_seeds(looks[0])
     return study.tuned(old.tuning) if old.tuning else study
 
 
@@ -204,7 +245,7 @@ def _emulated_on_one_gpu(
         or request.engine not in (None, embedded.ENGINE.name)
         or request.cluster != "local"
     )
-    if chosen or len(resources.devices) > 1 or resources.devices[0] == hardware.CPU:
+    if chosen or len(resources.devices) > 1 or len(hardware.gpus()) != 1:
         return None
     try:
         for arm in arms:
@@ -283,31 +324,7 @@ def _info(
         workload=workload.name,
         seeds=list(range(request.first_seed, request.first_seed + count)),
         arms=list(map(arm_info, arms)),
-        command=_command(request),
+        command=request.command(),
         settings=settings,
         looks=looks,
     )
-
-
-def _command(request: StudyRequest) -> str:
-    words = ["rolloutbench", "run", request.protocol]
-    for flag in (
-        "method",
-        "workload",
-        "seeds",
-        "first_seed",
-        "steps",
-        "clock",
-        "devices",
-        "profile",
-        "engine",
-        "cluster",
-        "timing",
-    ):
-        if (value := getattr(request, flag)) != getattr(StudyRequest, flag):
-            words += ["--" + flag.replace("_", "-"), str(value)]
-    words += ["--tune"] * request.tune
-    words += ["--looks", ",".join(map(str, request.looks))] * bool(request.looks)
-    for key, value in request.overrides.items():
-        words += ["--set", f"{key}={str(value).lower() if isinstance(value, bool) else value}"]
-    return shlex.join(words)

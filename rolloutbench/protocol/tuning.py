@@ -16,7 +16,7 @@ from rolloutbench.protocol.folder import folder_name
 from rolloutbench.protocol.grid import beyond, value_of, with_settings
 from rolloutbench.record.native import read_run
 from rolloutbench.record.schema import PILOT_FOLDER, ArmTuning, Grid, Trial
-from rolloutbench.run.runner import Job
+from rolloutbench.run.job import Job
 
 FIRST_PILOT_SEED = 500_000  # a study's seeds end before this, and calibration's begin after
 HOPELESS = 1.3  # times the cost of a rival on the same seeds

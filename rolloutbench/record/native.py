@@ -64,9 +64,16 @@ def read_run(folder: Path, metric: str | None = None) -> Run:
         if stand_in
         else read_table(folder, "evals").to_pylist()
     )
+    so_far = []
+    if scores and not (stand_in or info.recording or info.status is Status.COMPLETE):
+        latest, scores = scores[-1], []  # the run may yet collapse, or has diverged
+        so_far.append(
+            f"Its quality at step {latest['step']} was {latest['quality']:.3g}; no verdict uses "
+            "the evaluations of an unfinished run."
+        )
 
     doubts = () if info.recording else _doubts(info, steps, train_seconds, generated, fates)
-    warnings = [*info.warnings, *doubts]
+    warnings = [*info.warnings, *doubts, *so_far]
     if busy and sum(busy.values()) > len(info.devices) * train_seconds * (1 + 1e-9):
         busy = None
         warnings.append("Workers were busy for longer than the devices were held: idle is unknown.")
@@ -149,9 +156,16 @@ def _doubts(
     info: RunInfo, steps: Steps, train_seconds: float, generated: int, fates: Mapping[Fate, int]
 ) -> Iterator[str]:
     if info.status is Status.TRAINING:
-        yield f"The run is unfinished: it holds {steps.count} finished steps and no evaluation."
+        yield f"The run is unfinished: it holds {steps.count} finished steps."
     elif info.status is Status.TRAINED:
         yield "The run is unfinished: every step is in, but its evaluation is not."
+    if info.resumed_from and info.resume_s is not None:
+        yield (
+            f"The run was interrupted, and went on from a checkpoint at step "
+            f"{' and '.join(map(str, info.resumed_from))}. No gain counts the {info.lost_steps} "
+            f"steps that were made again ({info.lost_s:.3g} s), or starting again "
+            f"({info.resume_s:.3g} s)."
+        )
     if (booked := sum(fates.values())) != generated:
         yield (
             f"Tokens do not add up: the engines generated {generated:,}, "

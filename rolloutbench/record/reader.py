@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from rolloutbench.errors import InputError
+from rolloutbench.errors import InputError, NewerFormatError
 from rolloutbench.record.schema import (
     FORMAT_VERSION,
     RUN_FILE,
@@ -36,11 +36,11 @@ def part_path(run: Path, name: str, part: int) -> Path:
 
 
 def read_run_info(run: Path) -> RunInfo:
-    return _read_model(run / RUN_FILE, RunInfo)
+    return read_model(run / RUN_FILE, RunInfo)
 
 
 def read_study_info(study: Path) -> StudyInfo:
-    return _read_model(study / STUDY_FILE, StudyInfo)
+    return read_model(study / STUDY_FILE, StudyInfo)
 
 
 def find_runs(place: Path) -> list[Path]:
@@ -78,6 +78,17 @@ def count_rows(run: Path, name: str) -> int:
     return rows
 
 
+def pieces_from(run: Path, first: int) -> list[Path]:
+    """The journals, and the parts of every table, with this number or a later one."""
+    paths = [*run.glob("*/part-*.parquet"), *run.glob("journal-*.jsonl")]
+    return [path for path in paths if piece_number(path) >= first]
+
+
+def piece_number(path: Path) -> int:
+    digits = path.stem.partition("-")[2]
+    return int(digits) if digits.isdecimal() else -1
+
+
 def _pieces(run: Path, name: str) -> list[Path]:
     paths = [*(run / name).glob("part-*.parquet"), *run.glob("journal-*.jsonl")]
     by_number = {path.stem.partition("-")[2]: path for path in paths}
@@ -106,7 +117,7 @@ def read_journal(path: Path) -> dict[str, pa.Table]:
     return {name: pa.table(dict(table), schema=TABLES[name]) for name, table in columns.items()}
 
 
-def _read_model(path: Path, model: type[Model]) -> Model:
+def read_model(path: Path, model: type[Model]) -> Model:
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
@@ -115,7 +126,7 @@ def _read_model(path: Path, model: type[Model]) -> Model:
     if not isinstance(version, int):
         raise InputError(f"{path}: has no format_version, so it is not a rolloutbench record")
     if version > FORMAT_VERSION:
-        raise InputError(
+        raise NewerFormatError(
             f"{path}: format version {version} is newer than this release reads "
             f"({FORMAT_VERSION}); upgrade rolloutbench"
         )

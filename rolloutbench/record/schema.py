@@ -24,7 +24,7 @@ HOST = -1  # the `worker` of a span that ran on no device
 _INT, _FLOAT, _TEXT, _BOOL = pa.int64(), pa.float64(), pa.string(), pa.bool_()
 
 TABLES: dict[str, pa.Schema] = {
-    # Times are on the training clock, which starts at 0 and stands still for snapshots.
+    # Times are on the training clock, which starts at 0 and stands still between steps.
     "steps": pa.schema(
         {
             "step": _INT,  # from 1; step k makes policy version k
@@ -154,6 +154,7 @@ class Provenance(BaseModel):
     load: float | None  # the one-minute load average when the run began
     started_at: str
     data_digest: str | None  # of the prompts, answers and reward function
+    model_digest: str | None = None  # of the weights before training
 
 
 class Attempt(BaseModel):

@@ -14,7 +14,13 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from rolloutbench.record.reader import journal_path, part_path, read_journal
+from rolloutbench.record.reader import (
+    journal_path,
+    part_path,
+    piece_number,
+    pieces_from,
+    read_journal,
+)
 from rolloutbench.record.schema import FORMAT_VERSION, RUN_FILE, TABLES, RunInfo
 
 Rows = Sequence[Mapping[str, Any]]
@@ -42,7 +48,7 @@ class RunWriter:
     def __init__(self, folder: Path, info: RunInfo) -> None:
         self.folder = folder
         self.info = info
-        self._part = 0
+        self.parts = max(map(piece_number, pieces_from(folder, 0)), default=-1) + 1  # so far
         pa.array([0])  # its first call imports pandas, which must not happen inside a step
         self.update()
 
@@ -56,20 +62,20 @@ class RunWriter:
             name: {column: [row.get(column) for row in rows] for column in TABLES[name].names}
             for name, rows in tables.items()
         }
-        with journal_path(self.folder, self._part).open("ab") as journal:
+        with journal_path(self.folder, self.parts).open("ab") as journal:
             journal.write(to_json(packed, inf_nan_mode="constants") + b"\n")
             size = journal.tell()
         if size >= JOURNAL_BYTES:
             self.compact()
 
     def compact(self) -> None:
-        journal = journal_path(self.folder, self._part)
+        journal = journal_path(self.folder, self.parts)
         if not journal.exists():
             return
         for name, table in read_journal(journal).items():
-            self._write_part(name, self._part, table)
+            self._write_part(name, self.parts, table)
         journal.unlink()
-        self._part += 1
+        self.parts += 1
 
     def write(self, name: str, rows: Rows) -> None:
         """Store a whole table that is made after training."""

@@ -1,56 +1,80 @@
-"""Scores saved snapshots on the held-out prompts, once training is over."""
+"""Scores a run's snapshots on the held-out prompts, off the clock."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from time import perf_counter
 
 import numpy as np
 
 from rolloutbench import seeds
-from rolloutbench.config import Workload
 from rolloutbench.ports import ManagedCluster, Request
-from rolloutbench.run import sampler
-from rolloutbench.types import Prompt
+from rolloutbench.record.store import RunWriter
+from rolloutbench.run.attempts import SNAPSHOTS
+from rolloutbench.run.job import Job
+from rolloutbench.tasks import Task
 
 
-def evaluate(
-    cluster: ManagedCluster,
-    workload: Workload,
-    prompts: Sequence[Prompt],
-    seed: int,
-    step: int,
-    snapshot: Path | None,
-) -> dict[str, Any]:
-    """One row of the `evals` table.
+def snapshot_path(run: Path, step: int) -> Path:
+    return (run / SNAPSHOTS / f"step-{step}.safetensors").absolute()
 
-    All arms and steps of a seed draw on the same streams, so that equal weights score equally and
-    a difference in quality is a difference in weights.
-    """
-    samples, temperature = workload.train.eval_samples, workload.train.eval_temperature
-    groups = [
-        [
-            Request(
-                index * samples + sample,
-                prompt.tokens,
-                seeds.stream(seed, "eval", prompt.id, sample),
-                workload.rollout.max_new_tokens,
-                workload.rollout.temperature if temperature is None else temperature,
-            )
-            for sample in range(samples)
+
+class Evaluator:
+    def __init__(
+        self,
+        job: Job,
+        cluster: ManagedCluster,
+        task: Task,
+        writer: RunWriter,
+        on_quality: Callable[[Job, int, float], None],
+    ) -> None:
+        self._job, self._cluster, self._prompts = job, cluster, task.eval
+        self._writer, self._on_quality = writer, on_quality
+
+    def due(self, step: int, last: bool) -> bool:
+        every = self._job.arm.workload.train.eval_every
+        return every > 0 and (last or step % every == 0)
+
+    def evaluate(self, step: int) -> None:
+        """Adds one row to the `evals` table."""
+        start, job, prompts = perf_counter(), self._job, self._prompts
+        samples = job.arm.workload.train.eval_samples
+        snapshot = snapshot_path(job.folder, step) if step else None
+        chunks = self._cluster.respond(snapshot, step, self._requests())
+        chunks.sort(key=lambda chunk: chunk.request_id)
+        responses = [(prompts[chunk.request_id // samples], chunk.tokens) for chunk in chunks]
+        rewards = np.reshape(self._cluster.score(responses), (-1, samples))
+        means = rewards.mean(axis=1)
+        error = float(means.std(ddof=1) / np.sqrt(len(means))) if len(means) > 1 else None
+        row = {
+            "step": step,
+            "quality": float(means.mean()),
+            "standard_error": error,
+            "prompts": len(prompts),
+            "samples": samples,
+            "correct_by_prompt": (rewards >= 1).sum(axis=1).tolist(),
+        }
+        self._writer.append({"evals": [row]})
+        if (before_s := self._writer.info.eval_s) is not None:
+            self._writer.update(eval_s=before_s + perf_counter() - start)
+        self._on_quality(job, step, float(means.mean()))
+
+    def _requests(self) -> list[list[Request]]:
+        """All arms and steps of a seed draw on the same streams.
+
+        So equal weights score equally, and a difference in quality is a difference in weights.
+        """
+        workload, seed = self._job.arm.workload, self._job.seed
+        samples, temperature = workload.train.eval_samples, workload.train.eval_temperature
+        return [
+            [
+                Request(
+                    index * samples + sample,
+                    prompt.tokens,
+                    seeds.stream(seed, "eval", prompt.id, sample),
+                    workload.rollout.max_new_tokens,
+                    workload.rollout.temperature if temperature is None else temperature,
+                )
+                for sample in range(samples)
+            ]
+            for index, prompt in enumerate(self._prompts)
         ]
-        for index, prompt in enumerate(prompts)
-    ]
-    cluster.restore(snapshot)
-    chunks = sampler.generate(cluster, groups)
-    responses = [(prompts[id // samples], chunks[id].tokens) for id in range(len(chunks))]
-    rewards = np.reshape(sampler.score(cluster, responses), (-1, samples))
-    means = rewards.mean(axis=1)
-    error = float(means.std(ddof=1) / np.sqrt(len(means))) if len(means) > 1 else None
-    return {
-        "step": step,
-        "quality": float(means.mean()),
-        "standard_error": error,
-        "prompts": len(prompts),
-        "samples": samples,
-        "correct_by_prompt": (rewards >= 1).sum(axis=1).tolist(),
-    }

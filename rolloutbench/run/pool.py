@@ -10,9 +10,12 @@ from time import perf_counter
 from typing import Protocol
 
 from rolloutbench.config import Workload
+from rolloutbench.errors import StoppedError
 from rolloutbench.ports import ManagedCluster
+from rolloutbench.run import stopping
+from rolloutbench.run.job import Job
 from rolloutbench.run.resources import Resources
-from rolloutbench.run.runner import Job, Runner
+from rolloutbench.run.runner import Runner
 from rolloutbench.run.turns import train_in_turns
 from rolloutbench.tasks import Task
 from rolloutbench.workers import hardware
@@ -26,6 +29,8 @@ class Progress(Protocol):
 
     def step(self, job: Job, step: int) -> None: ...
 
+    def quality(self, job: Job, step: int, quality: float) -> None: ...
+
     def end(self, job: Job) -> None: ...
 
 
@@ -33,6 +38,8 @@ class Silence:
     def plan(self, what: str, jobs: Sequence[Job]) -> None: ...
 
     def step(self, job: Job, step: int) -> None: ...
+
+    def quality(self, job: Job, step: int, quality: float) -> None: ...
 
     def end(self, job: Job) -> None: ...
 
@@ -79,10 +86,8 @@ class Pool(ExitStack):
     def _open(self, count: int) -> ManagedCluster:
         start = perf_counter()
         clusters = self.enter_context(self._resources.open_many(self._workload, self._task, count))
-        runners = [
-            Runner(self._resources, cluster, self._task, perf_counter() - start)
-            for cluster in clusters
-        ]
+        rest = (self._task, perf_counter() - start, self._progress.quality)
+        runners = [Runner(self._resources, cluster, *rest) for cluster in clusters]
         for runner in runners:
             runner.warm_up(self._workload)
         self._runners += runners
@@ -122,7 +127,7 @@ class Pool(ExitStack):
             waiting.put(jobs)
 
         def work(runner: Runner) -> None:
-            with suppress(Empty):
+            with suppress(Empty, StoppedError):  # a stop waits for every checkpoint
                 while True:
                     self._one_by_one(waiting.get_nowait(), runner)
 
@@ -132,3 +137,4 @@ class Pool(ExitStack):
                 done.result()
         finally:
             threads.shutdown(wait=False)  # after a failure, closing their clusters ends the others
+        stopping.check()

@@ -26,7 +26,7 @@ _LIBRARIES = (
 )
 
 
-def provenance(data_digest: str, machines: str) -> Provenance:
+def provenance(data_digest: str, model_digest: str, machines: str) -> Provenance:
     versions = {"rolloutbench": rolloutbench.__version__, "python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
@@ -40,6 +40,7 @@ def provenance(data_digest: str, machines: str) -> Provenance:
         load=hardware.load_average(),
         started_at=datetime.now(UTC).isoformat(timespec="seconds"),
         data_digest=data_digest,
+        model_digest=model_digest,
     )
 
 

@@ -5,8 +5,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from rolloutbench.cluster import ray_session
+from rolloutbench.cluster.calls import WorkerGroup
 from rolloutbench.cluster.local import LocalWorkers
-from rolloutbench.cluster.real import RealCluster, WorkerGroup
+from rolloutbench.cluster.real import RealCluster
 from rolloutbench.config import Workload
 from rolloutbench.engines import embedded
 from rolloutbench.loop.arm import ArmConfig
@@ -77,7 +78,7 @@ class Resources:
             # All workers are launched first, so that they import at the same time.
             worker_groups = self._worker_groups(stack, most)
             clusters = [
-                stack.enter_context(closing(RealCluster(worker_group)))
+                stack.enter_context(closing(RealCluster(worker_group, bool(self.crowding))))
                 for worker_group in worker_groups
             ]
             for cluster in clusters:

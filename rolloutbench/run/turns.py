@@ -10,7 +10,8 @@ from itertools import count
 from uuid import uuid4
 
 from rolloutbench import seeds
-from rolloutbench.run.runner import Job, Runner
+from rolloutbench.run.job import Job
+from rolloutbench.run.runner import Runner
 
 
 def train_in_turns(

@@ -8,6 +8,7 @@ is answered at once, by a number or by the text of what went wrong, so that it c
 import json
 import math
 import reprlib
+import signal
 import socket
 import sys
 import traceback
@@ -20,6 +21,7 @@ _MODULE = "rolloutbench_reward"
 
 
 def serve(descriptor: int) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)  # Slurm signals all; the coordinator decides
     channel = socket.socket(fileno=descriptor)
     channel.set_inheritable(False)
     requests = map(json.loads, channel.makefile("rb"))

@@ -48,6 +48,22 @@ def read_model(workload: Workload) -> ModelFacts:
     return ModelFacts(tokenizer, reachable, _context(text), vocabulary)
 
 
+def count_parameters(workload: Workload) -> int:
+    """After `read_model`, which fetches the config."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    trust = {"trust_remote_code": workload.trust_remote_code}
+    with quiet_transformers(), torch.device("meta"):
+        try:
+            config = AutoConfig.from_pretrained(
+                workload.model_source, local_files_only=True, **trust
+            )
+            return int(AutoModelForCausalLM.from_config(config, **trust).num_parameters())
+        except Exception as error:  # each architecture's config fails in its own way
+            raise _unloadable(workload, error) from None
+
+
 @contextlib.contextmanager
 def quiet_transformers() -> Iterator[None]:
     from transformers.utils import logging

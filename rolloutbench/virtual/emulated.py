@@ -1,35 +1,62 @@
 """Real tokens and real learning on one device, under the virtual clock."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from rolloutbench import ports
-from rolloutbench.config import Workload
+from rolloutbench.config import RolloutConfig, Workload
+from rolloutbench.engines.embedded import linear
+from rolloutbench.engines.embedded.decoder import Decoder, SlotDecoder
+from rolloutbench.engines.embedded.engine import EmbeddedEngine
 from rolloutbench.engines.embedded.host import EmbeddedHost
 from rolloutbench.engines.embedded.lanes import Lanes
+from rolloutbench.types import Prompt, Tokens
 from rolloutbench.virtual.cluster import VirtualCluster
 from rolloutbench.virtual.profile import Profile
-from rolloutbench.weights import save_weights
+from rolloutbench.virtual.taped import TapedDecoder, TapedEngine
+from rolloutbench.weights import digest_of, read_weights, save_weights, under, weights_of
 from rolloutbench.workers import hardware
 from rolloutbench.workers.device import Device
 
 # Threads change the order of sums, and with it the last bits. A model this small gains nothing
 # from them, so it runs on one and repeats exactly on machines with any number of cores.
 _ONE_THREAD_PARAMETERS = 5_000_000
+_STATE = "models.safetensors"
+
+
+class _NoTape:
+    replaying = False
+
+    def take(self, kind: object, make: Callable[[], ports.Value]) -> ports.Value:
+        return make()
+
+    def check(self, command: ports.Command) -> None:
+        """Nothing will be replayed."""
 
 
 class _Models:
-    def __init__(self, device: Device[EmbeddedHost], score: ports.Scoring) -> None:
-        self._device, self.score = device, score
-        self._published: ports.Weights = {}
+    def __init__(
+        self, device: Device[EmbeddedHost], stop_ids: frozenset[int], score: ports.Scoring
+    ) -> None:
+        self._device, self._stop_ids, self._score = device, stop_ids, score
 
-    def reset(self, replicas: int) -> None:
-        host = self._device.host
-        self._lanes = Lanes(replicas, host.new_decoder(), host.new_engine)
+    def reset(self, replicas: int, config: RolloutConfig, tape: ports.Tape) -> None:
+        host, self._config, self._tape = self._device.host, config, tape
+        self._published, self._decoders = self._device.start, [host.new_decoder()]
+
+        def new_engine(lane: Decoder) -> EmbeddedEngine:
+            if drafter := host.new_drafter():
+                self._decoders.append(drafter)
+                drafter = TapedDecoder(drafter, tape)
+            return TapedEngine(lane, config, self._stop_ids, drafter, tape)
+
+        self._lanes = Lanes(replicas, TapedDecoder(self._decoders[0], tape), new_engine)
         self.engines = self._lanes.engines
 
     def begin(self, replica: int) -> None:
@@ -42,23 +69,71 @@ class _Models:
         self._lanes.catch_up()  # passes that have begun belong to the old weights
         self.engines[replica].load(self._published, version, keep_cache)
 
+    def score(self, responses: Sequence[tuple[Prompt, Tokens]]) -> list[float]:
+        return self._tape.take(list, partial(self._score, responses))
+
     def update(
         self, minibatches: Sequence[Sequence[ports.Sample]]
     ) -> tuple[ports.LossTotals, float | None]:
+        updated = self._tape.take(ports.Updated, partial(self._update, minibatches))
+        return updated.totals, updated.grad_norm
+
+    def publish(self) -> None:
+        if not self._tape.replaying:
+            served = self._device.served(self._device.learner.policy())
+            self._published = {name: tensor.clone() for name, tensor in served.items()}
+
+    def save(self, path: Path) -> None:
+        if not self._tape.replaying:
+            save_weights(self._device.learner.policy(), path)
+
+    def state(self) -> ports.Weights:
+        """The engines may hold older weights than the learner, and caches made by older still."""
+        parts: dict[str, Mapping[Any, torch.Tensor]] = {
+            "learner": self._device.learner.state(),
+            "engine": weights_of(self._decoders[0].model),
+            **{
+                f"cache-{number}": dict(enumerate(decoder.cache))
+                for number, decoder in enumerate(self._decoders)
+                if isinstance(decoder, SlotDecoder)
+            },
+        }
+        return {f"{part}/{name}": t for part, each in parts.items() for name, t in each.items()}
+
+    def load_state(self, state: ports.Weights) -> None:
+        self._device.learner.load_state(under("learner/", state))
+        linear.load(self._decoders[0].model, under("engine/", state))
+        for number, decoder in enumerate(self._decoders):
+            if isinstance(decoder, SlotDecoder):
+                cache = under(f"cache-{number}/", state)
+                decoder.restore([cache[str(layer)] for layer in range(len(cache))])
+        self.publish()
+
+    def respond(
+        self, weights: ports.Weights, requests: Iterable[ports.Request]
+    ) -> list[ports.Chunk]:
+        """On a lane and a cache of its own. The one model is lent to it."""
+        decoder, chunks = self._device.host.new_decoder(), []
+        lanes = Lanes(1, decoder, lambda lane: EmbeddedEngine(lane, self._config, self._stop_ids))
+        held = {name: each.to("cpu", copy=True) for name, each in weights_of(decoder.model).items()}
+        (engine,) = lanes.engines
+        engine.load(weights, 0)
+        for request in requests:
+            engine.add(request)
+        while engine.busy:
+            lanes.begin(0)
+            chunks += lanes.end(0)
+        engine.load(held, 0)
+        return chunks
+
+    def _update(self, minibatches: Sequence[Sequence[ports.Sample]]) -> ports.Updated:
         learner = self._device.learner
         learner.begin(minibatches)
         totals, norms = ports.LossTotals(), []
         for index in range(len(minibatches)):
             totals.add(learner.backward(index))
             norms.append(learner.apply())
-        return totals, sum(norms) / len(norms) if norms else None
-
-    def publish(self) -> None:
-        served = self._device.served(self._device.learner.policy())
-        self._published = {name: tensor.clone() for name, tensor in served.items()}
-
-    def save(self, path: Path) -> None:
-        save_weights(self._device.learner.policy(), path)
+        return ports.Updated((), totals, sum(norms) / len(norms) if norms else None)
 
 
 class EmulatedCluster(VirtualCluster):
@@ -80,7 +155,8 @@ class EmulatedCluster(VirtualCluster):
         if sum(t.numel() for t in device.start.values()) < _ONE_THREAD_PARAMETERS:
             torch.set_num_threads(1)
         self.capabilities = device.host.engine.capabilities
-        self._models = _Models(device, score)
+        self.model_digest, self._score = digest_of(device.start), score
+        self._models = _Models(device, stop_ids, score)
         super().__init__(devices, profile, self._models)
 
     def reset(
@@ -88,7 +164,34 @@ class EmulatedCluster(VirtualCluster):
     ) -> None:
         self.restart(devices or self.devices)
         self._device.reset(_unsharded(workload), options)
-        self._models.reset(len(self.devices))
+        self._rollout = workload.rollout
+        self.taped(_NoTape())
+
+    def taped(self, tape: ports.Tape) -> ports.Resumable:
+        self._tape = tape
+        self._models.reset(len(self.devices), self._rollout, tape)
+        return self
+
+    def send(self, command: ports.Command) -> None:
+        self._tape.check(command)
+        super().send(command)
+
+    def save(self, folder: Path) -> list[ports.Event]:
+        save_weights(self._models.state(), folder / _STATE)
+        return []  # a replay fills the agenda again
+
+    def resume(
+        self, folder: Path, step: int, clock_s: float, pending: Sequence[ports.Event]
+    ) -> None:
+        self._models.load_state(read_weights(folder / _STATE))
+
+    def respond(
+        self, snapshot: Path | None, step: int, groups: Sequence[Sequence[ports.Request]]
+    ) -> list[ports.Chunk]:
+        return self._models.respond(self._device.read(snapshot), chain.from_iterable(groups))
+
+    def score(self, responses: Sequence[tuple[Prompt, Tokens]]) -> list[float]:
+        return self._score(responses)
 
     def paused(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 
 from rolloutbench.config import Workload
 from rolloutbench.engines.base import EngineHost
+from rolloutbench.learn.group import ProcessGroup
 from rolloutbench.learn.learner import Learner
 from rolloutbench.learn.sharded import ShardedLearner
 from rolloutbench.models import load_model
@@ -25,9 +26,13 @@ class Device(Generic[Kind]):
     def __init__(self, workload: Workload, host: Callable[[str], Kind]) -> None:
         self._workload, self._options = workload, RunOptions()
         self.name = "cuda" if torch.cuda.is_available() else "cpu"
+        # cuDNN plans every new shape of attention, and the first arm would pay for most plans.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self.host = host(self.name)
         self._built: object = None  # the settings that went into the learner's structure
         self._shard: ShardedLearner | None = None
+        self.peers: ProcessGroup | None = None  # of learners that each hold the whole policy
+        self._joined: Sequence[int] = ()
         model = self._load("cpu" if workload.train.sharded else self.name)
         self._quantize = Quantizer(model)
         self.start: Weights = weights_of(model)
@@ -58,19 +63,31 @@ class Device(Generic[Kind]):
                 self._load("cpu"), workload, learners.index(index), len(learners), at, self.name
             )
 
+    def join(self, index: int, learners: Sequence[int], at: Address) -> None:
+        """Together with the other learners, if any, so as to sum gradients between the devices."""
+        if self._joined == learners:
+            return
+        if self.peers:
+            self.peers.close()
+        self._joined, self.peers = learners, None
+        if index in learners and len(learners) > 1:
+            place = (learners.index(index), len(learners))
+            self.peers = ProcessGroup(*place, at, torch.device(self.name))
+            self.peers.values(0)  # NCCL connects at its first collective, which no step may pay for
+
     def served(self, weights: Weights) -> Weights:
         """The weights as the engines hold them."""
         bits = self._options.weight_bits
         return self._quantize(weights, bits) if bits else weights
 
     def restore(self, snapshot: Path | None) -> None:
-        self.host.engine.load(self._weights(snapshot), 0)
+        self.host.engine.load(self.read(snapshot), 0)
 
     def restore_drafter(self, snapshot: Path | None) -> None:
-        self.host.restore_drafter(self._weights(snapshot))
+        self.host.restore_drafter(self.read(snapshot))
 
     def divergence(self, snapshot: Path | None, samples: Sequence[Sample]) -> float:
-        self.learner.load_policy(self._weights(snapshot))
+        self.learner.load_policy(self.read(snapshot))
         return self.learner.divergence(samples)
 
     def synchronize(self) -> None:
@@ -81,7 +98,7 @@ class Device(Generic[Kind]):
         self.learner, self._built = Learner(model, self._workload), _adapters(self._workload)
         self.start = self.learner.start
 
-    def _weights(self, snapshot: Path | None) -> Weights:
+    def read(self, snapshot: Path | None) -> Weights:
         return self.start if snapshot is None else read_weights(snapshot)
 
     def _load(self, device: str) -> PreTrainedModel:

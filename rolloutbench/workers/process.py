@@ -5,6 +5,7 @@ It ends the moment its socket closes, so it cannot outlive the coordinator, howe
 
 import gc
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -30,6 +31,7 @@ def _listen(connection: Connection, inbox: "SimpleQueue[Any]") -> None:
 def main(index: str, socket: str, memory: str, cores: str) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, map(int, cores.split(",")))
+    signal.signal(signal.SIGTERM, lambda *_: None)  # Slurm signals all; the coordinator decides
     connection = Connection(int(socket))
     inbox: SimpleQueue[Any] = SimpleQueue()
     listener = threading.Thread(target=_listen, args=(connection, inbox), daemon=True)

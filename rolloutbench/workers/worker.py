@@ -13,8 +13,19 @@ import torch
 
 from rolloutbench.config import Workload
 from rolloutbench.engines import registry
-from rolloutbench.ports import Address, Capability, Engine, Load, LossTotals, RunOptions, Sample
-from rolloutbench.weights import copy_weights, on_host, save_weights
+from rolloutbench.ports import (
+    Address,
+    Capability,
+    Chunk,
+    Engine,
+    Load,
+    LossTotals,
+    Request,
+    RunOptions,
+    Sample,
+    Weights,
+)
+from rolloutbench.weights import copy_weights, digest_of, on_host, read_weights, save_weights
 from rolloutbench.workers import hardware
 from rolloutbench.workers.meter import Meter, Usage
 from rolloutbench.workers.stores import Handle, Offered, Store
@@ -33,6 +44,17 @@ class Started:
 
 
 @dataclass(frozen=True)
+class Team:
+    """How the workers of one run work together."""
+
+    size: int
+    learners: tuple[int, ...]  # at first; the last is the lead
+    replicated: bool  # each learner holds an optimizer, and gradients are summed between devices
+    first: Address  # where the learners meet
+    lead: Address  # where the lead meets engines that take its weights directly
+
+
+@dataclass(frozen=True)
 class Publication:
     policy: Handle | None = None
     trained: Handle | None = None  # for helpers: under LoRA, the adapters
@@ -43,6 +65,7 @@ class Worker:
     def __init__(self, index: int, store: Store, hostname: str) -> None:
         self.index, self._store, self._hostname = index, store, hostname
         self.held = False
+        self._published: Weights = {}  # where it stays on this device
 
     @property
     def engine(self) -> Engine:
@@ -77,27 +100,26 @@ class Worker:
         with socket.create_server((self._hostname, 0)) as probe:
             return self._hostname, probe.getsockname()[1]
 
+    def model_digest(self) -> str:
+        return digest_of(self._device.start)
+
     def reset(
-        self,
-        workload: Workload,
-        options: RunOptions,
-        workers: int,
-        drafter: Offered | str | None,
-        shards: Address,
-        lead: Address,
+        self, workload: Workload, options: RunOptions, team: Team, drafter: Offered | str | None
     ) -> tuple[bool, str | None]:
         """Gives whether weights go straight from the lead to the engines, and who drafts."""
-        device, self._workload, self._workers = self._device, self._here(workload), workers
-        learners = options.learners or tuple(range(workers))
+        device, self._workload, learners = self._device, self._here(workload), team.learners
         self._exact, self._leads = options.weight_bits is None, self.index == learners[-1]
+        replicas = [each for each in range(team.size) if each not in learners]
+        self._colocated = team.replicated and not replicas  # each engine loads from its own learner
+        self._helped = team.size > 1 and not (team.replicated or workload.train.sharded)
         if workload.train.sharded:
-            device.shard(self._workload, self.index, learners, shards)
+            device.shard(self._workload, self.index, learners, team.first)
+        device.join(self.index, learners if team.replicated else (), team.first)
         draft_model = None if drafter is None else self._source(drafter)
         device.reset(self._workload, replace(options, draft_model=draft_model))
-        replicas = [each for each in range(workers) if each not in learners]
         place = replicas.index(self.index) if self.index in replicas else None
         self._direct = bool(replicas) and device.host.connect(
-            lead, len(replicas), place, self._leads
+            team.lead, len(replicas), place, self._leads
         )
         self._meter.start()
         return self._direct, device.host.drafter
@@ -121,7 +143,9 @@ class Worker:
 
     def apply(self, gradients: Sequence[Handle], share: bool) -> tuple[float, Handle | None]:
         """Gives the gradient's norm, and the new weights if helpers need them."""
-        learner = self._device.learner
+        learner, peers = self._device.learner, self._device.peers
+        if peers:
+            peers.sum(learner.gradients().values())
         norm = learner.apply([self._store.get(handle, learner.weights) for handle in gradients])
         return norm, self._store.put(1 + self.index, learner.weights) if share else None
 
@@ -132,6 +156,9 @@ class Worker:
             prompt, response = sample.prompt[-_PROBE_TOKENS:], sample.response[:_PROBE_TOKENS]
             probe = Sample(prompt, response, (), 0.0, 0.0)
             probe = replace(probe, logprobs=tuple(learner.probe(probe)))
+        if self._colocated:
+            self._published = policy
+            return Publication(probe=probe)
         if not self._leads:
             return Publication()
         handle = None
@@ -141,7 +168,7 @@ class Worker:
             self._published = {name: each.to(dtype, copy=True) for name, each in served}
         else:
             handle = self._store.put(_PUBLISHED, policy)
-        if train.sharded or (self._direct and self._workers == 2):
+        if not self._helped:
             return Publication(handle, None, probe)
         if train.lora_rank or self._direct:
             return Publication(handle, self._store.put(1 + self.index, learner.weights), probe)
@@ -152,7 +179,10 @@ class Worker:
 
     def load(self, published: Publication, command: Load) -> None:
         device = self._device
-        if published.policy is None:
+        if self._colocated:
+            self.engine.load(device.served(self._published), command.version, command.keep_cache)
+            self._published = {}  # under LoRA it is a copy
+        elif published.policy is None:
             device.host.receive(command.version, command.keep_cache)
         else:
             weights = device.served(self._store.get(published.policy, device.start))
@@ -166,9 +196,34 @@ class Worker:
     def save(self, path: Path | None) -> bytes | None:
         """With no path, the file's content goes back to the coordinator."""
         policy = self._device.learner.policy()
-        if self._leads and path:
-            save_weights(policy, path)
-        return safetensors.torch.save(on_host(policy)) if self._leads and not path else None
+        return _deliver(policy, path) if self._leads else None
+
+    def save_learner(self, path: Path | None) -> bytes | None:
+        return _deliver(self._device.learner.state(), path)
+
+    def load_learner(self, saved: Offered) -> None:
+        self._device.learner.load_state(read_weights(self._store.fetch(saved)))
+
+    def unreported(self) -> list[Chunk]:
+        return [chunk for chunk in self._device.host.unreported() if chunk.tokens]
+
+    def respond(
+        self, snapshot: Offered | None, step: int, requests: Sequence[Request], serves: bool
+    ) -> list[Chunk]:
+        """On an idle engine. One that `serves` the run is left with that step's weights."""
+        device, engine, chunks = self._device, self.engine, []
+        weights = device.read(self._fetch(snapshot))
+        engine.load(weights, step)
+        for request in requests:
+            engine.add(request)
+        while engine.busy:
+            chunks += engine.step()
+        engine.take_work()
+        if not serves:
+            device.host.make_room()
+        elif not self._exact:
+            engine.load(device.served(weights), step)
+        return chunks
 
     def restore(self, snapshot: Offered | None) -> None:
         self._device.restore(self._fetch(snapshot))
@@ -194,3 +249,10 @@ class Worker:
 
     def _here(self, workload: Workload) -> Workload:
         return workload.model_copy(update={"model": self._model})
+
+
+def _deliver(weights: Weights, path: Path | None) -> bytes | None:
+    if path is None:
+        return safetensors.torch.save(on_host(weights))
+    save_weights(weights, path)
+    return None

@@ -5,7 +5,7 @@ import pytest
 from rolloutbench.engines.vllm import support
 from rolloutbench.errors import InputError
 from rolloutbench.protocol.study import StudyRequest, plan_study
-from rolloutbench.run.runner import _by_gpu
+from rolloutbench.run.training import _by_gpu
 from rolloutbench.workers import hardware
 
 

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from rolloutbench.loop.arm import ArmConfig
+from rolloutbench.run.job import Job
 from rolloutbench.run.pool import Pool, Silence
 from rolloutbench.run.resources import Resources
-from rolloutbench.run.runner import Job
 from rolloutbench.workers import hardware
 
 STEPS = 12

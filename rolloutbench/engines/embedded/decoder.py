@@ -64,6 +64,11 @@ class SlotDecoder:
         for tensor in self.cache:
             tensor[target, :, :length] = tensor[source, :, :length]
 
+    def restore(self, cache: Sequence[torch.Tensor]) -> None:
+        self.cache = [tensor.to(self._device, copy=True) for tensor in cache]
+        if cache:
+            self._slots, _, self._length, _ = cache[0].shape
+
     def _allocate(self, like: torch.Tensor) -> torch.Tensor:
         self.cache.append(like.new_zeros(self._slots, like.shape[1], self._length, like.shape[3]))
         return self.cache[-1]

@@ -68,6 +68,9 @@ class EmbeddedEngine:
             self._waiting.extendleft(reversed(self._running))
             self._running = []
 
+    def unreported(self) -> list[Chunk]:
+        return [sequence.peek() for sequence in self._by_id.values()]
+
     def take_work(self) -> Work:
         work, self._work = self._work, Work()
         return work

@@ -11,10 +11,12 @@ from rolloutbench.engines.embedded.decoder import Decoder, choose_decoder
 from rolloutbench.engines.embedded.engine import EmbeddedEngine
 from rolloutbench.errors import InputError
 from rolloutbench.models import load_model
-from rolloutbench.ports import RunOptions, Weights
+from rolloutbench.ports import Chunk, RunOptions, Weights
 
 
 class EmbeddedHost(EngineHost):
+    engine: EmbeddedEngine
+
     def __init__(
         self, workload: Workload, stop_ids: frozenset[int], device: str, lanes: bool = False
     ) -> None:
@@ -26,23 +28,24 @@ class EmbeddedHost(EngineHost):
 
     def reset(self, workload: Workload, options: RunOptions) -> None:
         self._workload, self._draft_model = workload, options.draft_model
-        self.engine = self.new_engine(self.new_decoder())
+        parts = (workload.rollout, self._stop_ids, self.new_drafter())
+        self.engine = EmbeddedEngine(self.new_decoder(), *parts)
 
     def restore_drafter(self, weights: Weights) -> None:
         if self._draft_model == "":
             linear.load(self._drafters[""][0], weights)
 
+    def unreported(self) -> list[Chunk]:
+        return self.engine.unreported()
+
     def new_decoder(self) -> Decoder:
         return self._decoder(self._policy)
-
-    def new_engine(self, decoder: Decoder) -> EmbeddedEngine:
-        return EmbeddedEngine(decoder, self._workload.rollout, self._stop_ids, self._new_drafter())
 
     def _load(self, source: str) -> PreTrainedModel:
         workload = self._workload
         return load_model(source, workload.dtype, self._device, workload.trust_remote_code)
 
-    def _new_drafter(self) -> Decoder | None:
+    def new_drafter(self) -> Decoder | None:
         source = self._draft_model
         if source is None:
             return None

@@ -125,6 +125,9 @@ class VllmEngine:
         self._work.add(done)
         return chunks
 
+    def unreported(self) -> list[Chunk]:
+        return [sequence.peek() for sequence in self._by_id.values()]
+
     def take_work(self) -> Work:
         work, self._work = self._work, Work()
         return work

@@ -4,7 +4,7 @@ from rolloutbench.config import Workload
 from rolloutbench.engines.base import EngineHost
 from rolloutbench.engines.vllm.engine import VllmEngine
 from rolloutbench.engines.vllm.transfer import NcclGroup, NcclSender
-from rolloutbench.ports import Address, Engine, Request, RunOptions, Sample, Weights
+from rolloutbench.ports import Address, Chunk, Engine, Request, RunOptions, Sample, Weights
 
 
 class VllmHost(EngineHost):
@@ -31,6 +31,9 @@ class VllmHost(EngineHost):
         )
         self._built, self.drafter = settings, self.engine.drafter
         warm_up(self.engine, rollout.temperature if self._on_gpu else 0.0)
+
+    def unreported(self) -> list[Chunk]:
+        return self.engine.unreported()
 
     def make_room(self) -> None:
         self.engine.sleep()
