@@ -15,7 +15,7 @@ PAGES = [
     ROOT / "results" / "README.md",
 ]
 SLOW = {"calibrate", "check"}  # .ci/run checks the claims itself
-NEEDS_MORE = re.compile(r"gsm8k|\bray\b|vllm")
+NEEDS_MORE = re.compile(r"gsm8k|longcot|\bray\b|vllm")
 
 
 def commands():
@@ -48,7 +48,7 @@ def test_a_command_parses_and_a_quick_one_runs(words, cli, tmp_path, monkeypatch
     (tmp_path / "results").symlink_to(ROOT / "results")
     more = ["--out", "out"] if options.get("out") else []
     if words[0] == "run":  # planned and checked, with no estimate and no training
-        monkeypatch.setattr("rolloutbench.cli.progress.estimate", lambda study: None)
+        monkeypatch.setattr("rolloutbench.protocol.estimate.estimate", lambda study: None)
         more.append("--dry-run")
     code, _, err = cli(*words, *more)
     assert code == 0, err

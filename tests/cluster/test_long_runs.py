@@ -3,6 +3,7 @@
 import shutil
 import signal
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -59,7 +60,7 @@ def trains_as_if_never_interrupted(runner, job, folder, method=""):
 def test_a_resumed_run_trains_on_the_same_samples_and_keeps_the_accident_apart(two, tmp_path):
     info, _, resumed = trains_as_if_never_interrupted(*two[:2], tmp_path)
     steps = resumed["steps"]
-    for before, after in zip(steps, steps[1:], strict=False):
+    for before, after in pairwise(steps):
         assert after["start_s"] == pytest.approx(before["start_s"] + before["step_s"], abs=1e-9)
     assert info.resume_s > 0 and min(step["other_s"] for step in steps) >= 0
     assert any(

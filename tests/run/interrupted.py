@@ -78,7 +78,7 @@ def attempt(runner, job, moment):
             runner.run(job, lambda step: os.write(theirs, b"step\n"))
         os._exit(0)
     os.close(theirs)
-    with open(ours) as pipe:
+    with os.fdopen(ours) as pipe:
         lines = pipe.read().splitlines()
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) in (0, -signal.SIGKILL)
     return lines.count("step"), [line for line in lines if line != "step"]
