@@ -36,12 +36,11 @@ _GLIBC = (17, 24, 26, 27, 28)  # pip matches each minor version exactly
 LEFT_OUT = re.compile(
     rf"""
     .*/tests/ | .*\.(pyi|pyx|pxd|pxi|h|c|cc|cpp|a)$
-    | pyarrow/(lib)?(arrow|arrow_python)?_({"|".join(_ARROW.split())})
+    | (pyarrow|pillow\.libs)/lib[\w-]+\.so | pyarrow/_({"|".join(_ARROW.split())})
     | scipy/({"|".join(_SCIPY.split())})/
-    | pyarrow/libarrow_python\.so(\.\d+\.\d+\.\d+)?$  # two of three copies
     | matplotlib/mpl-data/(sample_data|images)/
     | matplotlib/mpl-data/fonts/ttf/(STIX|cm|DejaVuSerif|DejaVuSansMono)
-    | PIL/_avif | pillow\.libs/libavif
+    | PIL/_(avif|webp|imagingcms)
     | (fontTools|rapidfuzz)/.*\.so$  # each has the same in Python
     """,
     re.VERBOSE,
@@ -86,10 +85,18 @@ def build(folder: Path, python: str, machine: str) -> int:
 
 
 def shrink(wheel: Path, target: Path) -> int:
+    """A library that is left out comes back if one that is kept links to it."""
     with ZipFile(wheel) as whole, ZipFile(target, "w") as small:
-        for member in whole.infolist():
-            if not LEFT_OUT.match(member.filename):
-                small.writestr(member, whole.read(member), ZIP_LZMA)
+        spare = set(filter(LEFT_OUT.match, whole.namelist()))
+        waiting = [name for name in whole.namelist() if name not in spare]
+        while waiting:
+            content = whole.read(name := waiting.pop())
+            small.writestr(whole.getinfo(name), content, ZIP_LZMA)
+            if content.startswith(b"\x7fELF"):
+                libraries = (each for each in spare if Path(each).match("lib*.so*"))
+                linked = {each for each in libraries if f"{Path(each).name}\0".encode() in content}
+                waiting += sorted(linked)
+                spare -= linked
     return target.stat().st_size
 
 

@@ -119,3 +119,20 @@ def test_only_what_is_missing_or_too_old_comes_from_the_wheelhouse(tmp_path):
     found = wheelhouse.unpack(tmp_path, tmp_path / "site", ["only-here", "other-python>=1"])
     assert found == (["click", "only-here"], ["other-python>=1"])
     assert [each.name for each in (tmp_path / "site" / "only_here").iterdir()] == ["__init__.py"]
+
+
+def test_a_wheel_keeps_every_library_that_its_modules_link_to(tmp_path):
+    links = {
+        "lib.cpython-312.so": "libarrow_python.so.1",
+        "libarrow_python.so.1": "libarrow_substrait.so.1",
+        "libarrow_substrait.so.1": "",
+        "libarrow_python.so": "",
+        "_flight.cpython-312.so": "libarrow_flight.so.1",
+        "libarrow_flight.so.1": "",
+    }
+    with ZipFile(tmp_path / "whole.whl", "w") as whole:
+        for name, linked in links.items():
+            whole.writestr(f"pyarrow/{name}", f"\x7fELF\0{linked}\0")
+    wheelhouse.shrink(tmp_path / "whole.whl", tmp_path / "small.whl")
+    with ZipFile(tmp_path / "small.whl") as small:
+        assert small.namelist() == [f"pyarrow/{name}" for name in list(links)[:3]]
