@@ -30,7 +30,7 @@ ON_TORCH = ["peft", "accelerate"]  # fetched without their dependencies, which t
 # Packages for the Python API and for other trainers' logs, and the module of each.
 UNUSED = {"pandas": "pandas", "protobuf": "google.protobuf", "tensorboardx": "tensorboardX"}
 _SCIPY = "cluster datasets fftpack integrate interpolate io ndimage odr signal stats"
-_ARROW = "acero dataset flight substrait s3 azure gcs"
+_ARROW = "flight substrait s3 azure gcs"
 _GLIBC = (17, 24, 26, 27, 28)  # pip matches each minor version exactly
 
 LEFT_OUT = re.compile(
