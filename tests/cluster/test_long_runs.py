@@ -46,6 +46,15 @@ def two(request):
         yield opened
 
 
+def forget(cluster, arm):
+    """Leaves the workers as new ones would be, with nothing of a run that was abandoned."""
+    cluster._scoring.submit(int).result()
+    cluster.reset(arm.workload, arm.plan.engine)
+    cluster.usage()
+    cluster._calls.ready.clear()
+    cluster._calls._requests.clear()
+
+
 def trains_as_if_never_interrupted(runner, job, folder, method=""):
     finish(runner, job(folder / "whole", method))
     interrupt(runner, cut := job(folder / "cut", method), after=3)
@@ -70,10 +79,11 @@ def test_a_resumed_run_trains_on_the_same_samples_and_keeps_the_accident_apart(t
 
 @pytest.mark.parametrize("method", ["pipeline-rl", "one-step-off+april"])
 def test_responses_under_way_at_a_checkpoint_keep_every_token(two, tmp_path, method):
-    runner, job, _ = two
+    runner, job, cluster = two
     cut = job(tmp_path, method, **{"train.checkpoint_every": 1, "train.steps": 6})
     for after in (1, 2, 4):
         interrupt(runner, cut, after)
+        forget(cluster, cut.arm)
     assert finish(runner, cut).resumed_from == [1, 2, 4]
     tables = record(tmp_path)
     assert sum(r["tokens"] for r in tables["rollouts"]) == sum(s["tokens"] for s in tables["steps"])
