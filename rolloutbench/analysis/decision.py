@@ -42,28 +42,28 @@ def is_decided(study: Study) -> bool:
     """Whether a study with looks may stop."""
     if "fair" in study.info.findings:
         return judge_fairly(study).verdict is not Fairness.OPEN
-    if best := best_against_best(study):
-        return all(pace(duel.gain) is not Pace.OPEN for duel in best.duels)
+    if sweep := best_against_best(study):
+        return all(pace(duel.gain) is not Pace.OPEN for duel in sweep.best)
     arms = [arm for arm in study.arms[1:] if "method" in arm.roles] or study.arms[1:]
     gains = (study.comparisons[arm.name].gains[main_gain(study)] for arm in arms)
     return all(pace(each) is not Pace.OPEN for each in gains)
 
 
 @dataclass(frozen=True)
-class Control:
-    arm: Arm
+class ControlGain:
+    arm: str
     gain: Gain  # over the tuned baseline
     method_gain: Gain  # the method's, over this control
-    equal_devices: bool
 
 
 @dataclass(frozen=True)
 class FairComparison:
     gain: Gain
     untuned_gain: Gain
-    controls: Sequence[Control]
+    controls: list[ControlGain]
     verdict: Fairness
-    rival: Control | None = None  # the control on which the verdict turns, if not the baseline
+    arm: str
+    rival: str | None  # the control on which the verdict turns, if not the baseline
 
 
 def judge_fairly(study: Study) -> FairComparison:
@@ -78,14 +78,12 @@ def judge_fairly(study: Study) -> FairComparison:
             return Gain()
         return gain(GainName.TO_QUALITY, [ours.runs], [theirs.runs], study.quality)
 
-    controls = [
-        Control(arm, over(baseline, arm), over(arm, method), _devices(arm) == _devices(baseline))
-        for arm in study.arms
-        if "plain" in arm.roles
-    ]
+    plain = [arm for arm in study.arms if "plain" in arm.roles]
+    controls = [ControlGain(arm.name, over(baseline, arm), over(arm, method)) for arm in plain]
+    equal = {arm.name for arm in plain if _devices(arm) == _devices(baseline)}
     found = over(baseline, method)
     untuned = over(*map(study.with_role, ("untuned-baseline", "untuned-method")))
-    rivals = [each for each in controls if each.equal_devices and not each.method_gain.above(1)]
+    rivals = [each for each in controls if each.arm in equal and not each.method_gain.above(1)]
     rivals.sort(key=lambda each: each.method_gain.high or math.inf)
     rival = rivals[0] if rivals else None
     if inert_methods(method.runs) or not all(run.timing_reliable for run in study.runs):
@@ -100,7 +98,7 @@ def judge_fairly(study: Study) -> FairComparison:
         verdict = Fairness.NO_BETTER
     else:
         verdict, rival = Fairness.OPEN, rival if found.above(1) else None
-    return FairComparison(found, untuned, controls, verdict, rival)
+    return FairComparison(found, untuned, controls, verdict, method.name, rival and rival.arm)
 
 
 def _devices(arm: Arm) -> set[int | None]:
@@ -108,23 +106,25 @@ def _devices(arm: Arm) -> set[int | None]:
 
 
 @dataclass(frozen=True)
-class Duel:
-    arm: Arm  # the best of its family
+class BestArm:
+    arm: str  # the best of its family
     rivals: int  # arms in that family
     gain: Gain  # over the best plain arm
+    verdict: str
 
 
 @dataclass(frozen=True)
-class BestAgainstBest:
-    name: GainName
-    baseline: Arm
+class SweepResult:
+    cost: GainName
+    quality: float | None
+    baseline: str
     baseline_rivals: int
-    picked_on: Sequence[int]
-    judged_on: Sequence[int]
-    duels: Sequence[Duel]
+    picked_on: list[int]
+    judged_on: list[int]
+    best: list[BestArm]
 
 
-def best_against_best(study: Study) -> BestAgainstBest | None:
+def best_against_best(study: Study) -> SweepResult | None:
     """Where arms differ only in their settings. The first third of the seeds picks the best.
 
     None where there is no such sweep, or another finding answers the protocol's question.
@@ -150,14 +150,18 @@ def best_against_best(study: Study) -> BestAgainstBest | None:
         return arms[costs.index(min(costs))]
 
     baseline = best(plain)
-    duels = [
-        Duel(
-            arm, len(arms), gain(name, [_on(baseline, judging)], [_on(arm, judging)], study.quality)
-        )
-        for arms in families.values()
-        for arm in [best(arms)]
-    ]
-    return BestAgainstBest(name, baseline, len(plain), picking, judging, duels)
+    duels = []
+    for arms in families.values():
+        arm = best(arms)
+        found = gain(name, [_on(baseline, judging)], [_on(arm, judging)], study.quality)
+        duels.append(BestArm(arm.name, len(arms), found, _verdict(arm, found)))
+    return SweepResult(name, study.quality, baseline.name, len(plain), picking, judging, duels)
+
+
+def _verdict(arm: Arm, found: Gain) -> str:
+    if inert_methods(arm.runs):
+        return "but its method never acted"
+    return {Pace.FASTER: "cheaper", Pace.SLOWER: "costlier"}.get(pace(found), pace(found).value)
 
 
 def _on(arm: Arm, seeds: Sequence[int]) -> Runs:

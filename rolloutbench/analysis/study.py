@@ -44,6 +44,9 @@ class Study:
     def runs(self) -> list[Run]:
         return [run for arm in self.arms for run in arm.runs]
 
+    def named(self, name: str) -> Arm:
+        return next(arm for arm in self.arms if arm.name == name)
+
     def with_role(self, role: str) -> Arm | None:
         return next((arm for arm in self.arms if role in arm.roles), None)
 

@@ -137,5 +137,6 @@ def _undecided(study: Study) -> list[Runs] | None:
     undecided = pace(study.comparisons[subject.name].gains[main_gain(study)]) is Pace.OPEN
     if "fair" in study.info.findings:
         fair = judge_fairly(study)
-        undecided, rival = fair.verdict == Pace.OPEN, fair.rival.arm if fair.rival else rival
+        undecided = fair.verdict == Pace.OPEN
+        rival = study.named(fair.rival) if fair.rival else rival
     return [replicates(rival.runs), replicates(subject.runs)] if undecided else None

@@ -65,5 +65,5 @@ def test_a_sweep_is_judged_best_against_best():
 def test_the_seeds_that_picked_the_best_do_not_judge_it():
     lucky = arm("m rate=2", [2, 2, 10, 10, 10, 10], ("sweep",), ("m",), spread=0)
     best = best_against_best(study([arm("baseline", 10, spread=0), arm("m", 9, (), ("m",)), lucky]))
-    (duel,) = best.duels
-    assert (duel.arm, best.picked_on, duel.gain.ratio) == (lucky, [0, 1], pytest.approx(1))
+    (duel,) = best.best
+    assert (duel.arm, best.picked_on, duel.gain.ratio) == (lucky.name, [0, 1], pytest.approx(1))

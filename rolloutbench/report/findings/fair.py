@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from rolloutbench.analysis.cost import Currency, count_reached, median_cost
-from rolloutbench.analysis.decision import Fairness, judge_fairly
-from rolloutbench.analysis.intervals import Gain
+from rolloutbench.analysis.decision import FairComparison, Fairness, judge_fairly
 from rolloutbench.analysis.replicates import inert_methods, replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.analysis.targets import finite
@@ -12,13 +11,6 @@ from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.findings.base import Finding, evidence, gain_phrase
 from rolloutbench.report.verdict import Answer
-
-
-@dataclass(frozen=True)
-class ControlGain:
-    arm: str
-    gain: Gain  # over the tuned baseline
-    method_gain: Gain  # the method's, over this control
 
 
 @dataclass(frozen=True)
@@ -31,30 +23,16 @@ class CostPoint:
 
 
 @dataclass(frozen=True)
-class AgainstTuned:
-    gain: Gain
-    untuned_gain: Gain
-    controls: list[ControlGain]
-    verdict: Fairness
-    arm: str
-    rival: str | None
+class AgainstTuned(FairComparison):
     quality: float | None
     points: list[CostPoint]  # the baseline first, and the method last
 
 
 def _compute(study: Study) -> AgainstTuned:
     found = judge_fairly(study)
-    placed = [study.baseline, *(control.arm for control in found.controls), study.subject]
-    return AgainstTuned(
-        found.gain,
-        found.untuned_gain,
-        [ControlGain(each.arm.name, each.gain, each.method_gain) for each in found.controls],
-        found.verdict,
-        study.subject.name,
-        found.rival.arm.name if found.rival else None,
-        study.quality,
-        [_point(arm, study.quality) for arm in placed],
-    )
+    placed = [study.baseline, *(study.named(each.arm) for each in found.controls), study.subject]
+    points = [_point(arm, study.quality) for arm in placed]
+    return AgainstTuned(**vars(found), quality=study.quality, points=points)
 
 
 def _point(arm: Arm, quality: float | None) -> CostPoint:

@@ -1,53 +1,18 @@
 """Where a protocol sweeps settings: the best against the best, on seeds that picked neither."""
 
-from dataclasses import dataclass
-
-from rolloutbench.analysis.decision import Duel, Pace, best_against_best, pace
+from rolloutbench.analysis.decision import SweepResult, best_against_best
 from rolloutbench.analysis.gains import GainName
-from rolloutbench.analysis.intervals import Gain
-from rolloutbench.analysis.replicates import inert_methods
 from rolloutbench.analysis.study import Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.findings.base import Finding, gain_phrase
 from rolloutbench.report.verdict import Answer
 
-_VERDICTS = {Pace.FASTER: "cheaper", Pace.SLOWER: "costlier"}
-
-
-@dataclass(frozen=True)
-class BestArm:
-    arm: str
-    rivals: int
-    gain: Gain
-    verdict: str
-
-
-@dataclass(frozen=True)
-class SweepResult:
-    cost: GainName
-    quality: float | None
-    baseline: str
-    baseline_rivals: int
-    picked_on: list[int]
-    judged_on: list[int]
-    best: list[BestArm]
-
 
 def _compute(study: Study) -> SweepResult:
     best = best_against_best(study)
     assert best is not None
-    duels = [BestArm(duel.arm.name, duel.rivals, duel.gain, _verdict(duel)) for duel in best.duels]
-    seeds = list(best.picked_on), list(best.judged_on)
-    return SweepResult(
-        best.name, study.quality, best.baseline.name, best.baseline_rivals, *seeds, duels
-    )
-
-
-def _verdict(duel: Duel) -> str:
-    if inert_methods(duel.arm.runs):
-        return "but its method never acted"
-    return _VERDICTS.get(pace(duel.gain), pace(duel.gain).value)
+    return best
 
 
 def _conclusion(found: SweepResult) -> str:
