@@ -3,44 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from xml.etree import ElementTree
 
-from rolloutbench.analysis.checklist import Difference
-from rolloutbench.analysis.claims.judge import Outcome, QualityLoss, Verdict, worst
-from rolloutbench.analysis.gains import GainName
+from rolloutbench.analysis.claims.judge import Judgement, Outcome, QualityLoss, Verdict, worst
 from rolloutbench.analysis.intervals import Gain
 from rolloutbench.report import words
 from rolloutbench.report.page import markdown_text
 from rolloutbench.report.sharing import shareable_difference, without_paths
 from rolloutbench.report.verdict import mode_and_hardware
-from rolloutbench.types import Mode
 
 _SHOWN_WARNINGS = 8  # of one claim; the JSON has all
 
 
-@dataclass(frozen=True, kw_only=True)
-class NamedGain(Gain):
-    name: GainName
-
-
 @dataclass(frozen=True)
-class ClaimResult:
-    name: str
-    verdict: Verdict
-    reasons: list[str]
-    seeds_needed: int | None
-    mode: Mode
-    basis: str
-    gain: NamedGain
-    at_least: float
-    quality: float | None
-    crossing: str
-    baseline_tuned: bool | None
-    quality_loss: QualityLoss | None
-    max_quality_loss: float | None
-    differences: list[Difference]
-    warnings: tuple[str, ...]
+class ClaimResult(Judgement):
+    basis: str  # the mode and the hardware, in words
 
 
 @dataclass(frozen=True)
@@ -107,24 +85,10 @@ def as_junit(summary: CheckResult, suite: str) -> str:
 
 
 def _claim(outcome: Outcome) -> ClaimResult:
-    claim = outcome.claim
-    return ClaimResult(
-        name=claim.name,
-        verdict=outcome.verdict,
-        reasons=outcome.reasons,
-        seeds_needed=outcome.seeds_needed,
-        mode=outcome.mode,
-        basis=mode_and_hardware(outcome.mode, outcome.runs),
-        gain=NamedGain(**vars(outcome.gain), name=claim.gain),
-        at_least=claim.at_least,
-        quality=outcome.quality,
-        crossing=claim.crossing,
-        baseline_tuned=outcome.baseline_tuned,
-        quality_loss=outcome.loss,
-        max_quality_loss=claim.max_quality_loss,
-        differences=list(map(shareable_difference, outcome.differences)),
-        warnings=without_paths(outcome.warnings),
-    )
+    judged = {field.name: getattr(outcome, field.name) for field in fields(Judgement)}
+    judged["differences"] = list(map(shareable_difference, outcome.differences))
+    judged["warnings"] = without_paths(outcome.warnings)
+    return ClaimResult(**judged, basis=mode_and_hardware(outcome.mode, outcome.runs))
 
 
 def _details(claim: ClaimResult) -> Iterator[str]:

@@ -70,33 +70,35 @@ class QualityLoss:
     high: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class NamedGain(Gain):
+    name: GainName
+
+
 @dataclass(frozen=True)
-class Outcome:
-    claim: Claim
-    alpha: float  # the chance that one of its bounds is wrong
+class Judgement:
+    """The keys of a claim in the JSON of `check`."""
+
+    name: str
+    verdict: Verdict
+    reasons: list[str]  # of the checks that decide the verdict
+    seeds_needed: int | None
     mode: Mode
-    runs: Runs
-    gain: Gain
+    gain: NamedGain
+    at_least: float
     quality: float | None  # the target of C(q), where the gain has one
+    crossing: str
     baseline_tuned: bool | None
-    loss: QualityLoss | None
-    findings: tuple[Check, ...]
-    differences: tuple[Difference, ...]
+    quality_loss: QualityLoss | None
+    max_quality_loss: float | None
+    differences: list[Difference]
     warnings: tuple[str, ...]
 
-    @property
-    def verdict(self) -> Verdict:
-        return worst(finding.verdict for finding in self.findings)
 
-    @property
-    def reasons(self) -> list[str]:
-        """The findings that decide the verdict."""
-        return list(dict.fromkeys(f.reason for f in self.findings if f.verdict is self.verdict))
-
-    @property
-    def seeds_needed(self) -> int | None:
-        counts = [f.seeds_needed for f in self.findings if f.verdict is self.verdict]
-        return None if None in counts else max(filter(None, counts))
+@dataclass(frozen=True)
+class Outcome(Judgement):
+    alpha: float  # the chance that one of its bounds is wrong
+    runs: Runs
 
 
 def judge(claim: Claim, baseline: Runs, candidate: Runs, claims: int = 1) -> Outcome:
@@ -110,34 +112,42 @@ def judge(claim: Claim, baseline: Runs, candidate: Runs, claims: int = 1) -> Out
         _check_one_arm(key, arm)
     ours, theirs = replicates(baseline), replicates(candidate)
     quality = _target(claim, every)
-    findings = list(_conduct(baseline, candidate))
+    checks = list(_conduct(baseline, candidate))
     found, loss = Gain(), None
     if ours and theirs:
         found = gain(claim.gain, [ours], [theirs], quality, 1 - 2 * alpha)
-        findings += _judge_gain(claim, ours, theirs, quality, tail)
+        checks += _judge_gain(claim, ours, theirs, quality, tail)
         if claim.max_quality_loss is not None:
-            loss, finding = _judge_loss(claim, claim.max_quality_loss, ours, theirs, tail)
-            findings.append(finding)
+            loss, check = _judge_loss(claim, claim.max_quality_loss, ours, theirs, tail)
+            checks.append(check)
     warnings = [
-        *(finding.warning for finding in findings),
+        *(check.warning for check in checks),
         *replicate_warnings(baseline),
         *replicate_warnings(candidate),
         *gain_warnings(ours, theirs, quality),
         *clock_warnings({"the baseline": ours, "the candidate": theirs}, quality),
         *(warning for run in every for warning in run.warnings),
     ]
+    verdict = worst(check.verdict for check in checks)
+    deciding = [check for check in checks if check.verdict is verdict]
+    seeds = [check.seeds_needed for check in deciding]
     return Outcome(
-        claim=claim,
-        alpha=alpha,
+        name=claim.name,
+        verdict=verdict,
+        reasons=list(dict.fromkeys(check.reason for check in deciding)),
+        seeds_needed=None if None in seeds else max(filter(None, seeds)),
         mode=mode,
-        runs=every,
-        gain=found,
+        gain=NamedGain(**vars(found), name=claim.gain),
+        at_least=claim.at_least,
         quality=quality,
+        crossing=claim.crossing,
         baseline_tuned=was_tuned(ours),
-        loss=loss,
-        findings=tuple(findings),
-        differences=tuple(differences(baseline, candidate)),
+        quality_loss=loss,
+        max_quality_loss=claim.max_quality_loss,
+        differences=differences(baseline, candidate),
         warnings=tuple(dict.fromkeys(filter(None, warnings))),
+        alpha=alpha,
+        runs=every,
     )
 
 
@@ -200,14 +210,14 @@ def _judge_gain(
     if doubts:
         yield Check(Verdict.INCONCLUSIVE, " ".join(doubts))
         return
-    finding = _decide(
+    check = _decide(
         evidence, math.log(claim.at_least), alpha, f"{name} gain", f"at least {claim.at_least:g}"
     )
     if name.needs_quality and count_reached(runs, quality)[0] < len(runs):
         (k, n), (j, m) = count_reached(ours, quality), count_reached(theirs, quality)
         reached = f"{k} of {n} baseline runs and {j} of {m} candidate runs reach {quality:g}."
-        finding = replace(finding, reason=f"{reached} {finding.reason}")
-    yield finding
+        check = replace(check, reason=f"{reached} {check.reason}")
+    yield check
 
 
 def _judge_loss(

@@ -135,7 +135,10 @@ def test_quality_loss_is_bounded_by_the_paired_differences():
         for limit in (0.03, 0.022, 0.01)
     ]
     assert [outcome.verdict for outcome in outcomes] == ["pass", "inconclusive", "fail"]
-    loss, expected = outcomes[0].loss, stats.ttest_rel(ours, theirs).confidence_interval(0.9)
+    loss, expected = (
+        outcomes[0].quality_loss,
+        stats.ttest_rel(ours, theirs).confidence_interval(0.9),
+    )
     assert (loss.mean, loss.low, loss.high) == pytest.approx((0.02, *expected))
 
 
