@@ -70,7 +70,7 @@ def simulate(
     from rolloutbench.files.settings import parse_assignment
     from rolloutbench.protocol.ranking import rank
     from rolloutbench.report import tables
-    from rolloutbench.report.terminal import print_table, print_verdict
+    from rolloutbench.report.terminal import print_tables, print_verdict
     from rolloutbench.virtual.simulation.plan import plan_scenarios
     from rolloutbench.virtual.simulation.population import load_population
 
@@ -85,9 +85,8 @@ def simulate(
     if as_json:
         options.echo_json(outcome.result())
         return
-    summary, console = outcome.summary, Console()
+    summary = outcome.summary
     click.echo(f"\n{summary.title}, {summary.basis}\n")
-    head = [tables.phase_table(summary), *tables.gain_tables(summary)]
-    for table in (*head, tables.checklist_table(summary.checklist), outcome.table()):
-        print_table(console, table)
+    print_tables(tables.phase_table(summary), *tables.gain_tables(summary))
+    print_tables(tables.checklist_table(summary.checklist), outcome.table())
     print_verdict(summary)

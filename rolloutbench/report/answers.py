@@ -26,16 +26,14 @@ def show_runs(path: Place, reading: Reading) -> ShowResult:
     alike = len({run.name for run in runs}) < len(runs)
     alone = {f"{run.name} ({n})" if alike else run.name: [run] for n, run in enumerate(runs, 1)}
     costs = target_costs(alone, default_quality(runs) if quality is None else quality)
-    return ShowResult(
-        [describe_run(run, quality) for run in runs],
-        [
-            RunTarget(
-                c.arm, c.target, c.reached, c.runs, c.seconds, c.device_seconds, c.tokens, c.money
-            )
-            for c in costs
-        ],
-        checklist(runs, []) if all(run.folder is None for run in runs) else [],
-    )
+    targets = [
+        RunTarget(
+            c.arm, c.target, c.reached, c.runs, c.seconds, c.device_seconds, c.tokens, c.money
+        )
+        for c in costs
+    ]
+    items = checklist(runs, []) if all(run.folder is None for run in runs) else []
+    return ShowResult([describe_run(run, quality) for run in runs], targets, items)
 
 
 def compare_arms(paths: Sequence[Place], reading: Reading, out: Path | None = None) -> Summary:

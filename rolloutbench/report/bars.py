@@ -1,6 +1,6 @@
 """Figures with a row for each arm or worker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,6 @@ from rolloutbench.record.reader import read_table
 from rolloutbench.record.run import Run
 from rolloutbench.record.schema import HOST
 from rolloutbench.record.spans import merge_spans, span_columns
-from rolloutbench.report import words
 from rolloutbench.report.blocks import Chart
 from rolloutbench.report.style import (
     FULL_INCHES,
@@ -25,6 +24,7 @@ from rolloutbench.report.style import (
     PART_COLOURS,
     arm_colours,
     label,
+    mark_ratios,
     name_rows,
     new_figure,
 )
@@ -38,38 +38,25 @@ TIMELINE_RESOLUTION = 400  # gaps under this fraction of the window are closed
 
 
 def phase_chart(study: Study) -> Chart | None:
-    rows = {
-        arm: [
-            mean(over(phase_seconds(run)[phase], run.steps.count) for run in replicates(arm.runs))
-            for phase in Phase
-        ]
-        for arm in study.arms
-    }
-    if not (figure := _stacked(rows, list(Phase), "wall seconds per step")):
-        return None
-    return Chart("phases", "The mean step of each arm, by phase.", figure)
+    figure = _per_step(study, list(Phase), phase_seconds, "wall seconds per step")
+    return Chart("phases", "The mean step of each arm, by phase.", figure) if figure else None
 
 
 def fate_chart(study: Study) -> Chart | None:
-    rows = {
-        arm: [
-            mean(
-                over(r.fates[fate] if r.fates else None, r.steps.count)
-                for r in replicates(arm.runs)
-            )
-            for fate in Fate
-        ]
-        for arm in study.arms
-    }
-    if not (figure := _stacked(rows, list(Fate), "generated tokens per step")):
-        return None
-    return Chart("fates", "What became of the tokens that each arm paid for.", figure)
+    figure = _per_step(study, list(Fate), lambda run: run.fates or {}, "generated tokens per step")
+    caption = "What became of the tokens that each arm paid for."
+    return Chart("fates", caption, figure) if figure else None
 
 
-def _stacked(
-    rows: Mapping[Arm, Sequence[float | None]], parts: Sequence[str], unit: str
+def _per_step(
+    study: Study, parts: Sequence[str], totals: Callable[[Run], Mapping], unit: str
 ) -> Figure | None:
-    amounts = np.array(list(rows.values()), float)
+    """A stacked bar for each arm."""
+    rows = [
+        [mean(over(totals(run).get(part), run.steps.count) for run in runs) for part in parts]
+        for runs in (replicates(arm.runs) for arm in study.arms)
+    ]
+    amounts = np.array(rows, float)
     if np.isnan(amounts).all():
         return None
     figure = new_figure(1.3 + _row_inches(len(rows)) * len(rows))
@@ -79,7 +66,7 @@ def _stacked(
         drawn = np.flatnonzero(column)
         axes.barh(drawn, column[drawn], 0.62, left[drawn], color=colour)
         left += column
-    name_rows(axes, [_arm_label(arm) for arm in rows])
+    name_rows(axes, [_arm_label(arm) for arm in study.arms])
     axes.set_xlabel(unit)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter("{x:,.10g}")
@@ -110,9 +97,7 @@ def gain_chart(study: Study, name: GainName, cost: str) -> Chart | None:
             fill = "white" if inert_methods(arm.runs) else colours[arm]
             axes.plot(np.log(gain.ratio), row, "o", color=colours[arm], markerfacecolor=fill, ms=7)
     axes.axvline(0, color=INK, linewidth=0.9, zorder=1)
-    factor = 1 + float(f"{np.exp(0.75 * reach) - 1:.1g}")
-    ticks = [1 / factor, 1, factor]
-    axes.set_xticks(np.log(ticks), [words.ratio(tick) for tick in ticks])
+    mark_ratios(axes.xaxis, reach)
     axes.set(xlim=(-reach, reach), xlabel=f"gain {cost}")
     name_rows(axes, [_arm_label(arm) for arm in gains])
     caption = f"Gain {cost}, with 95% intervals, on a log scale. Right of the line is cheaper."

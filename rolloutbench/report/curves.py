@@ -1,30 +1,24 @@
 """Figures with a line for each arm."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
-from rolloutbench.analysis.acceptance import Acceptance
 from rolloutbench.analysis.cost import Currency, default_currency, median_cost, quality_range, spent
 from rolloutbench.analysis.replicates import replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.record.run import Run
 from rolloutbench.report.blocks import Chart
-from rolloutbench.report.style import ARM_COLOURS, CROWD, MUTED, arm_colours, label, new_figure
+from rolloutbench.report.style import CROWD, MUTED, arm_colours, label, new_figure
+from rolloutbench.report.words import UNITS
 
 MAX_FAINT_LINES = 40
 MAX_POINTS = 200  # on one line
-
-_UNITS = {
-    Currency.SECONDS: "wall seconds",
-    Currency.DEVICE_SECONDS: "device-seconds",
-    Currency.TOKENS: "generated tokens",
-}
 
 
 def learning_chart(study: Study, currency: Currency) -> Chart | None:
@@ -43,14 +37,14 @@ def learning_chart(study: Study, currency: Currency) -> Chart | None:
         if lines:
             shared = min(map(len, lines))
             costs, qualities = _thin(np.mean([line[:shared] for line in lines], axis=0)).T
-            _line(axes, costs, qualities, colours[arm])
+            arm_line(axes, costs, qualities, colours[arm])
     if study.quality is not None:
         axes.axhline(study.quality, color=MUTED, linewidth=0.9, linestyle="--")
     metric = next((run.metric for run in study.runs if run.metric), "quality")
-    axes.set(xlabel=_UNITS[currency], ylabel=label(metric, 40))
+    axes.set(xlabel=UNITS[currency], ylabel=label(metric, 40))
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.xaxis.set_major_formatter("{x:,.10g}")
-    caption = f"Quality against {_UNITS[currency]}, averaged over runs at each evaluation."
+    caption = f"Quality against {UNITS[currency]}, averaged over runs at each evaluation."
     if faint:
         caption += " Faint lines are single runs."
     return Chart(f"learning-{currency}".replace("_", "-"), caption, figure)
@@ -66,10 +60,10 @@ def cost_chart(study: Study) -> Chart | None:
         runs = replicates(arm.runs)
         medians = (median_cost(runs, target, currency) for target in targets)
         costs = [math.nan if cost is None or math.isinf(cost) else cost for cost in medians]
-        _line(axes, targets, costs, colours[arm])
+        arm_line(axes, targets, costs, colours[arm])
     if study.quality is not None:
         axes.axvline(study.quality, color=MUTED, linewidth=0.9, linestyle="--")
-    axes.set(xlabel="target quality q", ylabel=f"C(q), {_UNITS[currency]}")
+    axes.set(xlabel="target quality q", ylabel=f"C(q), {UNITS[currency]}")
     caption = (
         "Median cost to reach each target; lower is better. A line ends where half of its runs "
         "miss. Where lines cross, the verdict depends on the target."
@@ -89,7 +83,7 @@ def length_chart(study: Study) -> Chart | None:
     figure, axes = arm_axes(colours)
     for arm, lengths in pooled.items():
         grid = np.unique(np.linspace(0, lengths[-1], MAX_POINTS).round())
-        _line(axes, grid, 1 - np.searchsorted(lengths, grid) / len(lengths), colours[arm])
+        arm_line(axes, grid, 1 - np.searchsorted(lengths, grid) / len(lengths), colours[arm])
     axes.set(xlabel="response length, tokens", ylabel="responses at least this long", yscale="log")
     axes.yaxis.set_major_formatter(lambda share, _: f"{share * 100:g}%")
     axes.minorticks_off()
@@ -98,26 +92,6 @@ def length_chart(study: Study) -> Chart | None:
         "at the length where they were stopped."
     )
     return Chart("lengths", caption, figure)
-
-
-def acceptance_chart(rows: Sequence[Acceptance]) -> Chart | None:
-    if all(row.drift_effect.difference is None for row in rows):
-        return None
-    figure = new_figure()
-    axes = figure.subplots()
-    for key, name, look in (
-        ("acceptance", "frozen drafts", "o-"),
-        ("refreshed_acceptance", "refreshed control", "s--"),
-    ):
-        rates = np.array([getattr(row, key) for row in rows], float)
-        colour = ARM_COLOURS[-1] if key == "acceptance" else MUTED
-        axes.plot(rates, look, color=colour, label=name, markersize=4.5, clip_on=False)
-    axes.set_xticks(range(len(rows)), [str(row.drift) for row in rows])
-    axes.set(xlabel="updates since the drafts were frozen", ylabel="acceptance", ylim=(0, 1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside upper center", ncols=2)
-    caption = "The gap between the two lines is what the policy's drift costs the drafter."
-    return Chart("acceptance", caption, figure)
 
 
 def arm_axes(colours: Mapping[Arm, str]) -> tuple[Figure, Axes]:
@@ -130,11 +104,11 @@ def arm_axes(colours: Mapping[Arm, str]) -> tuple[Figure, Axes]:
     return figure, figure.subplots()
 
 
-def _line(axes: Axes, x: object, y: object, colour: str) -> None:
+def arm_line(axes: Axes, x: object, y: object, colour: str, look: str = "-") -> None:
     width, layer = (0.8, 2) if colour == CROWD else (1.8, 3)
     x, y = np.asarray(x), np.asarray(y)
     marker = "o" if len(x) == 1 else ""
-    axes.plot(x, y, color=colour, linewidth=width, zorder=layer, marker=marker)
+    axes.plot(x, y, look, color=colour, linewidth=width, zorder=layer, marker=marker)
 
 
 def _points(run: Run, currency: Currency) -> np.ndarray:

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from rolloutbench.analysis.targets import TargetCost
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
-from rolloutbench.report.results import ArmValidity, Sensitivity, Summary
-
-UNITS = {"seconds": "wall seconds", "device_seconds": "device-seconds"}
+from rolloutbench.report.results import ArmValidity, RunTarget, Sensitivity, Summary
 
 
-def target_table(rows: Sequence[TargetCost], currency: str, first: str = "arm") -> Table:
+def target_table(
+    rows: Sequence[TargetCost | RunTarget], currency: str, first: str = "arm"
+) -> Table:
     targets = list(dict.fromkeys(row.target for row in rows))
     cells: dict[str, list[str]] = {}
     for row in rows:
         cell = _cost(getattr(row, currency), row.reached, row.runs)
-        if row.gain and row.gain.ratio is not None:
+        if isinstance(row, TargetCost) and row.gain and row.gain.ratio is not None:
             cell += f"\n{words.ratio(row.gain.ratio)}"
-        cells.setdefault(row.arm, []).append(cell)
-    note = f"C(q) in {UNITS[currency]}, for each target q."
+        cells.setdefault(getattr(row, first), []).append(cell)
+    note = f"C(q) in {words.UNITS[currency]}, for each target q."
     if first == "arm":
         note = (
             f"Median {note} Under it, the gain over the baseline: with no miss, a geometric mean."
@@ -51,7 +51,7 @@ def sensitivity_table(summary: Summary) -> Table:
             ]
             for row in summary.sensitivity
         ],
-        f"C(q) in {UNITS[summary.currency]}. Isotonic smoothing keeps a curve from falling. "
+        f"C(q) in {words.UNITS[summary.currency]}. Isotonic smoothing keeps a curve from falling. "
         "The sigmoid is a model, and never counts as reaching the target.",
     )
 

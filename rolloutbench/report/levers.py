@@ -19,6 +19,7 @@ from rolloutbench.report.style import (
     MUTED,
     arm_colours,
     label,
+    mark_ratios,
     new_figure,
     ratio_ticks,
 )
@@ -60,10 +61,8 @@ def lever_chart(study: Study) -> Chart | None:
                     high = np.log(gain.high) if gain.high else reach
                     draw(at, low, high, color=colours[arm], linewidth=1.2, alpha=0.75)
         axes.plot(x, y, "o", color=colours[arm], markeredgecolor=INK, markeredgewidth=0.4, ms=7)
-    factor = 1 + float(f"{np.exp(0.75 * reach) - 1:.1g}")
-    ticks = [1 / factor, 1, factor]
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_ticks(np.log(ticks), [words.ratio(tick) for tick in ticks])
+        mark_ratios(axis, reach)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), **_AXES)
     return Chart("levers", _caption(study, len(levers), " cut at the frame"), figure)
 

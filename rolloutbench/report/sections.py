@@ -12,66 +12,65 @@ from rolloutbench.report.findings import in_summary
 from rolloutbench.report.findings.charts import CHARTS
 from rolloutbench.report.levers import lever_chart
 from rolloutbench.report.results import Summary
+from rolloutbench.report.words import UNITS
 
 
 def sections(study: Study, summary: Summary) -> list[Section]:
     counted = summary.currency == Currency.DEVICE_SECONDS
-    gains = [
-        bars.gain_chart(study, GainName.DEVICE_SECONDS, "in device-seconds per step")
-        if counted
-        else bars.gain_chart(study, GainName.STEP, "in wall seconds per step"),
-        bars.gain_chart(study, GainName.TO_QUALITY, "in cost to quality"),
-    ]
-    costs = [
-        tables.cost_table(summary),
-        detail_tables.target_table(summary.targets, summary.currency),
-        detail_tables.sensitivity_table(summary),
-    ]
-    qualities = [
-        curves.learning_chart(study, summary.currency),
-        curves.cost_chart(study),
-    ]
-    levers = [curves.learning_chart(study, Currency.TOKENS), lever_chart(study)]
-    checklists = [
-        tables.checklist_table(summary.checklist),
-        tables.arm_checklist_table(summary),
-        tables.arms_table(summary),
-    ]
+    per_step = GainName.DEVICE_SECONDS if counted else GainName.STEP
     drafted = [
-        _section("Where the time goes", [tables.phase_table(summary)], [bars.phase_chart(study)]),
+        _section("Where the time goes", tables.phase_table(summary), bars.phase_chart(study)),
         _section(
             "Gains over the baseline",
-            [*tables.gain_tables(summary), logs.clock_table(summary)],
-            gains,
+            *tables.gain_tables(summary),
+            logs.clock_table(summary),
+            bars.gain_chart(study, per_step, f"in {UNITS[summary.currency]} per step"),
+            bars.gain_chart(study, GainName.TO_QUALITY, "in cost to quality"),
         ),
-        _section("Cost to quality", costs, qualities),
-        _section("Fewer tokens, or cheaper ones", [], levers),
-        _section("How the study was run", [], [], conduct_words(summary)),
-        _section("Tuning", [tuning_table(summary)], []),
-        _section("Checklist", checklists, []),
+        _section(
+            "Cost to quality",
+            tables.cost_table(summary),
+            detail_tables.target_table(summary.targets, summary.currency),
+            detail_tables.sensitivity_table(summary),
+            curves.learning_chart(study, summary.currency),
+            curves.cost_chart(study),
+        ),
+        _section(
+            "Fewer tokens, or cheaper ones",
+            curves.learning_chart(study, Currency.TOKENS),
+            lever_chart(study),
+        ),
+        _section("How the study was run", text=conduct_words(summary)),
+        _section("Tuning", tuning_table(summary)),
+        _section(
+            "Checklist",
+            tables.checklist_table(summary.checklist),
+            tables.arm_checklist_table(summary),
+            tables.arms_table(summary),
+        ),
     ]
     for finding, found, text in in_summary(summary):
         charts = CHARTS[finding.key](study, found) if finding.key in CHARTS else []
-        section = _section(finding.title, finding.tables(found), [*charts], text)
+        section = _section(finding.title, *finding.tables(found), *charts, text=text)
         drafted.insert(0 if finding.leads else len(drafted), section)
     headlines = detail_tables.headline_table(summary)
     explored, arms = summary.exploration, logs.by_arm(summary)
+    exploration: list[Table | Chart] = [
+        *exploration_tables(explored),
+        *exploration_charts(study, explored),
+    ]
     drafted += [
-        _section(
-            "Exploration",
-            exploration_tables(explored),
-            [*exploration_charts(study, explored)],
-            exploration_words(explored),
-        ),
-        _section(headlines.title, [headlines], [], detail_tables.headline_words(summary)),
-        _section("How the logs were read", [logs.timer_table(arms)], [], logs.source_words(arms)),
-        _section("Validity", [detail_tables.validity_table(summary)], []),
-        _section("Response lengths", [tables.length_table(summary)], [curves.length_chart(study)]),
-        _section("Token fates", [tables.fate_table(summary)], [bars.fate_chart(study)]),
-        _section("Timeline by worker", [], [bars.timeline_chart(study)]),
+        _section("Exploration", *exploration, text=exploration_words(explored)),
+        _section(headlines.title, headlines, text=detail_tables.headline_words(summary)),
+        _section("How the logs were read", logs.timer_table(arms), text=logs.source_words(arms)),
+        _section("Validity", detail_tables.validity_table(summary)),
+        _section("Response lengths", tables.length_table(summary), curves.length_chart(study)),
+        _section("Token fates", tables.fate_table(summary), bars.fate_chart(study)),
+        _section("Timeline by worker", bars.timeline_chart(study)),
     ]
     return [section for section in drafted if section.text or section.tables or section.charts]
 
 
-def _section(title: str, shown: list[Table], charts: list[Chart | None], text: str = "") -> Section:
-    return Section(title, text, [t for t in shown if not t.blank], [c for c in charts if c])
+def _section(title: str, *parts: Table | Chart | None, text: str = "") -> Section:
+    shown = [part for part in parts if isinstance(part, Table) and not part.blank]
+    return Section(title, text, shown, [part for part in parts if isinstance(part, Chart)])

@@ -11,12 +11,13 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.report.sharing import without_paths
-from rolloutbench.report.words import printable
+from rolloutbench.report.words import printable, ratio
 
 INK, MUTED, RULE = "#1c2430", "#5b6675", "#e3e7ec"
 # Okabe and Ito's palette for colour-blind readers, with an indigo in place of its faint yellow.
@@ -101,6 +102,13 @@ def ratio_ticks(low: float, high: float) -> list[float]:
     return [tick for log in logs if low <= (tick := round(2.0**log, 2)) <= high]
 
 
+def mark_ratios(axis: Axis, reach: float) -> None:
+    """On an axis of logs from -reach to reach: 1, and a round factor to either side."""
+    factor = 1 + float(f"{math.exp(0.75 * reach) - 1:.1g}")
+    ticks = [1 / factor, 1, factor]
+    axis.set_ticks(list(map(math.log, ticks)), list(map(ratio, ticks)))
+
+
 def stamp(figure: Figure, mode: str) -> None:
     """So that a figure keeps its mode when it is taken out of the report."""
     figure.text(0.004, 0.008, mode, color=MUTED, fontsize=7, va="bottom", gid="stamp")
@@ -112,19 +120,17 @@ def unstamped(svg: str) -> str:
 
 
 def as_pdf(figure: Figure, subject: str) -> bytes:
-    data = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(data, format="pdf", metadata={"CreationDate": None, "Subject": subject})
-    return data.getvalue()
+    return _saved(figure, "pdf", {"CreationDate": None, "Subject": subject})
 
 
 def as_svg(figure: Figure) -> str:
-    text = io.StringIO()
+    return _saved(figure, "svg", dict.fromkeys(("Date", "Creator", "Type", "Format"))).decode()
+
+
+def _saved(figure: Figure, form: str, metadata: dict[str, Any]) -> bytes:
+    data = io.BytesIO()
     with warnings.catch_warnings():
-        # The reader's browser draws the text, with whatever font has the glyph.
+        # The reader's browser draws the text of an SVG, with whatever font has the glyph.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
-        )
-    return text.getvalue()
+        figure.savefig(data, format=form, metadata=metadata)
+    return data.getvalue()

@@ -1,6 +1,6 @@
 """Tables for the terminal. All text goes through rich's Text, so none of it is read as markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -8,7 +8,6 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from rolloutbench.analysis.describe import RunSummary
-from rolloutbench.analysis.targets import TargetCost
 from rolloutbench.report import detail_tables, logs, tables, words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.comparison import composition_section
@@ -21,100 +20,82 @@ from rolloutbench.types import Fate, Phase
 
 def print_study(summary: Summary) -> None:
     """The closing tables, with the verdict last, where it stays on the screen."""
-    console = _print_head(summary)
+    _print_head(summary)
     if summary.quality is None:
-        print_table(console, detail_tables.target_table(summary.targets, summary.currency))
+        print_tables(detail_tables.target_table(summary.targets, summary.currency))
     for finding, found, text in in_summary(summary):
-        for table in finding.tables(found):
-            print_table(console, table)
-        _say(console, text + "\n")
-    print_table(console, tuning_table(summary))
+        print_tables(*finding.tables(found))
+        say(text + "\n")
+    print_tables(tuning_table(summary))
     print_verdict(summary, tables.pace_lines(summary))
 
 
 def print_comparison(summary: Summary) -> None:
-    console = _print_head(summary)
-    for table in (
+    _print_head(summary)
+    print_tables(
         logs.clock_table(summary),
         detail_tables.target_table(summary.targets, summary.currency),
         detail_tables.headline_table(summary),
         *exploration_tables(summary.exploration)[:1],
         tables.checklist_table(summary.checklist),
-    ):
-        print_table(console, table)
+    )
     print_verdict(summary)
 
 
 def print_composition(found: ComposeResult, summary: Summary) -> None:
-    console = Console()
-    gains = [*tables.gain_tables(summary), logs.clock_table(summary)]
-    for table in (*gains, *composition_section(found).tables):
-        print_table(console, table)
+    print_tables(*tables.gain_tables(summary), logs.clock_table(summary))
+    print_tables(*composition_section(found).tables)
     print_verdict(summary)
 
 
 def print_verdict(summary: Summary, lines: Sequence[str] = ()) -> None:
-    console = Console()
-    _warn(console, summary.warnings)
+    warn(*summary.warnings)
     for line in filter(None, [conduct_words(summary), *lines]):
-        _say(console, line)
-    _say(console, f"Verdict: {summary.verdict}", "bold")
+        say(line)
+    say(f"Verdict: {summary.verdict}", "bold")
 
 
-def _print_head(summary: Summary) -> Console:
-    console = Console()
-    _say(console, f"\n{summary.title} ({summary.protocol}), {summary.basis}\n", "bold")
-    head = [tables.phase_table(summary), *tables.gain_tables(summary), tables.cost_table(summary)]
-    for table in head:
-        print_table(console, table)
-    return console
+def _print_head(summary: Summary) -> None:
+    say(f"\n{summary.title} ({summary.protocol}), {summary.basis}\n", "bold")
+    print_tables(
+        tables.phase_table(summary), *tables.gain_tables(summary), tables.cost_table(summary)
+    )
 
 
 def print_runs(shown: ShowResult) -> None:
-    console, runs, targets = Console(), shown.runs, shown.targets
+    runs, columns = shown.runs, logs.by_run(shown.runs)
     currency = "device_seconds" if all(run.devices for run in runs) else "seconds"
-    rows = [
-        TargetCost(
-            r.target, r.run, r.reached, r.runs, r.seconds, r.device_seconds, r.tokens, r.money, None
-        )
-        for r in targets
-    ]
-    ranged = detail_tables.target_table(rows, currency, "run")
-    for table in (_overview(runs), _phases(runs), _fates(runs), _costs(runs), ranged):
-        print_table(console, table)
-    print_table(console, logs.timer_table(logs.by_run(runs)))
-    if source := logs.source_words(logs.by_run(runs)):
-        _say(console, source + "\n")
-    print_table(console, tables.checklist_table(shown.checklist))
+    ranged = detail_tables.target_table(shown.targets, currency, "run")
+    print_tables(_overview(runs), _phases(runs), _fates(runs), _costs(runs), ranged)
+    print_tables(logs.timer_table(columns))
+    if source := logs.source_words(columns):
+        say(source + "\n")
+    print_tables(tables.checklist_table(shown.checklist))
     sources: dict[str, list[str]] = {}
     for run in runs:
         for warning in run.warnings:
             sources.setdefault(warning, []).append(run.name)
     for warning, names in sources.items():
         which = "Every run" if len(names) == len(runs) > 1 else ", ".join(names)
-        _warn(console, [f"{which}: {warning}"])
+        warn(f"{which}: {warning}")
 
 
-def print_tables(heading: str, shown: Iterable[Table], warnings: Iterable[str]) -> None:
-    console = Console()
-    _say(console, f"\n{heading}\n", "bold")
+def print_tables(*shown: Table) -> None:
     for table in shown:
-        print_table(console, table)
-    _warn(console, warnings)
+        if not table.blank:
+            say(table.title, "bold")
+            Console().print(_drawn(table))
+            say(table.note + "\n", "dim")
 
 
-def print_table(console: Console, table: Table) -> None:
-    if table.blank:
-        return
+def _drawn(table: Table) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index, column in enumerate(table.columns):
         left = table.prose or index == 0
         drawn.add_column(_text(column), justify="left" if left else "right", overflow="fold")
     for row in table.rows:
         drawn.add_row(*map(_text, row))
-    _say(console, table.title, "bold")
-    console.print(drawn)
-    _say(console, table.note + "\n", "dim")
+    return drawn
 
 
 def _overview(runs: Sequence[RunSummary]) -> Table:
@@ -168,13 +149,13 @@ def _costs(runs: Sequence[RunSummary]) -> Table:
     )
 
 
-def _warn(console: Console, warnings: Iterable[str]) -> None:
+def warn(*warnings: str) -> None:
     for warning in warnings:
-        _say(console, f"Warning: {warning}", "yellow")
+        say(f"Warning: {warning}", "yellow")
 
 
-def _say(console: Console, text: str, style: str = "") -> None:
-    console.print(_text(text), style=style or None)
+def say(text: str, style: str = "") -> None:
+    Console().print(_text(text), style=style or None)
 
 
 def _text(text: str) -> Text:

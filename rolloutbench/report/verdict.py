@@ -11,7 +11,7 @@ from rolloutbench.analysis.cost import (
     on_one_rule,
     relapse,
 )
-from rolloutbench.analysis.gains import ArmGains, GainName
+from rolloutbench.analysis.gains import ArmGains, GainName, default_gains
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain, estimate_gain
 from rolloutbench.analysis.looks import confidence_for, outgrown
 from rolloutbench.analysis.matched import priced_apart
@@ -104,8 +104,7 @@ def _on_gains(study: Study) -> str:
             f"No verdict: {words.listing(inert)} never acted, so {arm.name} is inert and its "
             f"ratios say nothing about the method; {evidence}, {basis}."
         )
-    unit = "device-seconds" if default_currency(study.runs) == "device_seconds" else "wall seconds"
-    per_step = GainName.DEVICE_SECONDS if unit == "device-seconds" else GainName.STEP
+    unit, (per_step,) = words.UNITS[default_currency(study.runs)], default_gains(study.runs, None)
     runs, to_quality = [*study.baseline.runs, *arm.runs], comparison.gains[GainName.TO_QUALITY]
     if priced_apart(runs):
         unit, per_step, to_quality = "money", GainName.MONEY, _money_to_quality(study, arm)
@@ -140,7 +139,7 @@ def _clause(gain: Gain, cost: str, reliable: bool) -> str:
     interval = words.bounds(gain)
     if gain.ratio is None and interval is None:
         return f"has no known gain {cost}"
-    spread = f"{CONFIDENCE:.0%} interval {interval}" if interval else "no interval"
+    spread = words.spread(interval)
     if interval is None or not reliable:
         return f"has a ratio of {words.ratio(gain.ratio)} {cost} ({spread})"
     verb = "looks" if gain.exploratory else "is"

@@ -4,10 +4,15 @@ import re
 from collections.abc import Sequence
 
 from rolloutbench.analysis.checklist import Difference
-from rolloutbench.analysis.intervals import Gain
+from rolloutbench.analysis.intervals import CONFIDENCE, Gain
 
 UNKNOWN = "n/a"
 TIMES = "\N{MULTIPLICATION SIGN}"
+UNITS = {
+    "seconds": "wall seconds",
+    "device_seconds": "device-seconds",
+    "tokens": "generated tokens",
+}
 
 
 def number(value: float | None) -> str:
@@ -34,6 +39,14 @@ def bounds(gain: Gain) -> str | None:
     if low is None:
         return None if high is None else f"at most {_factor(high)}"
     return f"at least {_factor(low)}" if high is None else f"{_factor(low)} to {_factor(high)}"
+
+
+def spread(interval: str | None, confidence: float = CONFIDENCE) -> str:
+    return f"{level(confidence)} interval {interval}" if interval else "no interval"
+
+
+def level(confidence: float) -> str:
+    return f"{confidence * 100:.4g}%"
 
 
 def gain_cell(gain: Gain) -> str:

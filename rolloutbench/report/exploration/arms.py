@@ -192,10 +192,8 @@ def _below(measure: Measure) -> bool:
 
 def _change(measure: Measure) -> str:
     gap = measure.contrast or Contrast()
-    interval = (
-        "no interval" if gap.low is None else f"95% interval {gap.low:+.3f} to {gap.high:+.3f}"
-    )
-    return f"{gap.difference:+.3f} ({interval})"
+    interval = None if gap.low is None else f"{gap.low:+.3f} to {gap.high:+.3f}"
+    return f"{gap.difference:+.3f} ({words.spread(interval)})"
 
 
 def _tenths(value: float | None) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from rolloutbench.analysis.contrasts import Contrast
@@ -11,7 +10,7 @@ from rolloutbench.analysis.exploration.arms import StudyExploration, TrainingSta
 from rolloutbench.analysis.exploration.held_out import HeldOutStep
 from rolloutbench.analysis.study import Study
 from rolloutbench.report.blocks import Chart
-from rolloutbench.report.curves import arm_axes
+from rolloutbench.report.curves import arm_axes, arm_line
 from rolloutbench.report.exploration.arms import evidence
 from rolloutbench.report.sharing import without_paths
 from rolloutbench.report.style import CROWD, MUTED, arm_colours
@@ -31,9 +30,12 @@ def exploration_charts(study: Study, found: StudyExploration | None) -> Iterator
 
     figure, axes = arm_axes(colours)
     for row, colour in drawn:
-        curve = row.training_by_step if name == "training" else row.held_out_by_step
-        _over_steps(axes, curve, ks[-1], colour, "-")
-        _over_steps(axes, curve, 1, colour, "--")
+        curve: Sequence[HeldOutStep | TrainingStage] = (
+            row.training_by_step if name == "training" else row.held_out_by_step
+        )
+        for k, look in ((ks[-1], "-"), (1, "--")):
+            values = np.array([each.pass_at_k[k] for each in curve], float)
+            arm_line(axes, [each.step for each in curve], values, colour, look)
     axes.set(xlabel="step", ylabel=f"{name} pass@k")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     caption = (
@@ -59,12 +61,3 @@ def exploration_charts(study: Study, found: StudyExploration | None) -> Iterator
         "wins at one try and loses at many."
     )
     yield Chart("pass-at-k-difference", caption, figure)
-
-
-def _over_steps(
-    axes: Axes, rows: Sequence[HeldOutStep | TrainingStage], k: int, colour: str, look: str
-) -> None:
-    values = np.array([row.pass_at_k[k] for row in rows], float)
-    width, layer = (0.8, 2) if colour == CROWD else (1.8, 3)
-    steps, marker = [row.step for row in rows], "o" if len(rows) == 1 else ""
-    axes.plot(steps, values, look + marker, color=colour, linewidth=width, zorder=layer)

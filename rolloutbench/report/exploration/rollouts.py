@@ -8,7 +8,7 @@ from rolloutbench.analysis.exploration.survey import ExploreResult
 from rolloutbench.analysis.exploration.tally import GroupFigures
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
-from rolloutbench.report.terminal import print_tables
+from rolloutbench.report.terminal import print_tables, say, warn
 
 MAX_COLUMNS = 4  # values of k in a table that has other columns
 SHOWN_EVENTS = 8
@@ -17,14 +17,15 @@ SHOWN_EVENTS = 8
 def print_exploration(found: ExploreResult) -> None:
     counts = {"rollout": found.rollouts, "group": found.groups, "token": found.tokens}
     basis = found.mode + (f" on {found.hardware}" if found.hardware else "")
-    tables = [_pass_table(found), _stages(found), _groups(found)]
-    if len(found.runs) > 1:
-        tables.append(_by("By run", "run", [(run.name, run) for run in found.runs], found))
-    tables += [_held_out(found.held_out), _ability(found)]
-    if lucky := found.lucky:
-        tables += [_lucky(lucky), _events(lucky, named=len(found.runs) > 1)]
     size = words.listing([words.count(n, noun) for noun, n in counts.items()])
-    print_tables(f"{size}, {basis}", tables, found.warnings)
+    say(f"\n{size}, {basis}\n", "bold")
+    print_tables(_pass_table(found), _stages(found), _groups(found))
+    if len(found.runs) > 1:
+        print_tables(_by("By run", "run", [(run.name, run) for run in found.runs], found))
+    print_tables(_held_out(found.held_out), _ability(found))
+    if lucky := found.lucky:
+        print_tables(_lucky(lucky), _events(lucky, named=len(found.runs) > 1))
+    warn(*found.warnings)
 
 
 def _some_ks(ks: Collection[int]) -> list[int]:

@@ -30,10 +30,6 @@ class Finding(Generic[Found]):
     leads: bool = False  # it comes first in the report, since the common head alone would mislead
 
 
-def level(confidence: float) -> str:
-    return f"{confidence * 100:.4g}%"
-
-
 def signed(value: float | None) -> str:
     return words.UNKNOWN if value is None else f"{value:+.3f}"
 
@@ -41,9 +37,7 @@ def signed(value: float | None) -> str:
 def contrast_phrase(contrast: Contrast) -> str:
     if contrast.level:
         return "equal on every seed"
-    interval = _between(contrast)
-    spread = f"{level(contrast.confidence)} interval {interval}" if interval else "no interval"
-    return f"{signed(contrast.difference)}, {spread}"
+    return f"{signed(contrast.difference)}, {words.spread(_between(contrast), contrast.confidence)}"
 
 
 def contrast_cell(contrast: Contrast) -> str:

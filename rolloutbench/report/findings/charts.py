@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import PercentFormatter
 
 from rolloutbench.analysis.acceptance import Acceptance
 from rolloutbench.analysis.contrasts import final_qualities, mean_of
@@ -18,7 +19,7 @@ from rolloutbench.analysis.matched import Standing
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Chart
-from rolloutbench.report.curves import acceptance_chart, arm_axes
+from rolloutbench.report.curves import arm_axes
 from rolloutbench.report.findings.composition import COSTS, PairInteraction, climbs
 from rolloutbench.report.findings.discarded import AgainstChance, compared_arms
 from rolloutbench.report.findings.fair import AgainstTuned
@@ -26,6 +27,7 @@ from rolloutbench.report.findings.ranking import SPEND, MatchedCost
 from rolloutbench.report.findings.staleness import AtBound, series
 from rolloutbench.report.sharing import without_paths
 from rolloutbench.report.style import (
+    ARM_COLOURS,
     CROWD,
     FULL_INCHES,
     INK,
@@ -48,7 +50,23 @@ def _named(study: Study) -> dict[str, Arm]:
 
 
 def _acceptance(study: Study, rows: Sequence[Acceptance]) -> list[Chart]:
-    return [chart] if (chart := acceptance_chart(rows)) else []
+    if all(row.drift_effect.difference is None for row in rows):
+        return []
+    figure = new_figure()
+    axes = figure.subplots()
+    for key, name, look in (
+        ("acceptance", "frozen drafts", "o-"),
+        ("refreshed_acceptance", "refreshed control", "s--"),
+    ):
+        rates = np.array([getattr(row, key) for row in rows], float)
+        colour = ARM_COLOURS[-1] if key == "acceptance" else MUTED
+        axes.plot(rates, look, color=colour, label=name, markersize=4.5, clip_on=False)
+    axes.set_xticks(range(len(rows)), [str(row.drift) for row in rows])
+    axes.set(xlabel="updates since the drafts were frozen", ylabel="acceptance", ylim=(0, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside upper center", ncols=2)
+    caption = "The gap between the two lines is what the policy's drift costs the drafter."
+    return [Chart("acceptance", caption, figure)]
 
 
 def _discarded(study: Study, found: AgainstChance) -> list[Chart]:

@@ -16,7 +16,7 @@ from rolloutbench.analysis.squares import is_ladder, tested_pairs
 from rolloutbench.analysis.study import Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
-from rolloutbench.report.findings.base import Finding, evidence, gain_phrase, level, sentence
+from rolloutbench.report.findings.base import Finding, evidence, gain_phrase, sentence
 from rolloutbench.report.verdict import Answer
 
 MAX_PAIRS_IN_WORDS = 3
@@ -101,8 +101,7 @@ def _words(entries: Sequence[PairInteraction]) -> str:
 
 
 def verdict_phrase(result: Interaction) -> str:
-    interval = words.bounds(result.delta)
-    spread = f"{level(result.confidence)} interval {interval}" if interval else "no interval"
+    spread = words.spread(words.bounds(result.delta), result.confidence)
     delta = words.ratio(result.delta.ratio)
     return f"{result.verdict} (delta {delta}, {spread}): {MEANINGS[result.verdict]}"
 

@@ -11,13 +11,7 @@ from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.errors import InputError
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
-from rolloutbench.report.findings.base import (
-    Finding,
-    contrast_cell,
-    contrast_phrase,
-    evidence,
-    level,
-)
+from rolloutbench.report.findings.base import Finding, contrast_cell, contrast_phrase, evidence
 from rolloutbench.report.verdict import Answer
 
 _STAGES = {
@@ -94,12 +88,8 @@ def _compute(study: Study) -> AgainstChance:
         quality=quality,
         to_quality=cost,
         device_seconds=per_step,
-        effect=None if not sides else "mixed" if len(sides) > 1 else _effect(sides.pop()),
+        effect={1: "helps", 0: "mixed", -1: "hurts"}[sum(sides)] if sides else None,
     )
-
-
-def _effect(sign: int) -> str:
-    return "helps" if sign > 0 else "hurts"
 
 
 def _by_stage(pairs: Sequence[tuple[Discarded, Discarded]]) -> Iterator[StageDiscards]:
@@ -116,8 +106,7 @@ def _comparison(found: AgainstChance) -> str:
         return f"No verdict: without evaluation, the choice of {arm} cannot be told from chance"
     figures = f"final quality {contrast_phrase(quality)}"
     if cost.ratio is not None or words.bounds(cost):
-        interval = words.bounds(cost)
-        spread = f"{level(quality.confidence)} interval {interval}" if interval else "no interval"
+        spread = words.spread(words.bounds(cost), quality.confidence)
         figures += f"; gain to quality {words.ratio(cost.ratio)}, {spread}"
     if found.effect is None:
         return f"These runs cannot tell the choice of {arm} from discarding at random ({figures})"
@@ -182,7 +171,7 @@ def _tables(found: AgainstChance) -> list[Table]:
     rows = [["final quality, difference", contrast_cell(quality), better[quality.side]]]
     gains = {"gain to quality": found.to_quality, "gain per step": found.device_seconds}
     rows += [[name, words.gain_cell(each), better[each.side]] for name, each in gains.items()]
-    note = f"In brackets, {level(quality.confidence)} intervals. Gains are in device-seconds."
+    note = f"In brackets, {words.level(quality.confidence)} intervals. Gains are in device-seconds."
     return [counts, Table("The method against its control", ["", "value", "ahead"], rows, note)]
 
 
