@@ -1,17 +1,15 @@
 """The eight things that a speedup must state, and what else tells two arms apart."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from rolloutbench.analysis.gains import GainName, Runs
+from rolloutbench.analysis.gains import GainName, Gains, Runs
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain
 from rolloutbench.analysis.replicates import replicates
 from rolloutbench.record.run import STAND_IN, UNKNOWN_TRAINER
 from rolloutbench.types import Guarantee, Mode, Phase
-
-Gains = Mapping[GainName, Gain]
 
 
 @dataclass(frozen=True)

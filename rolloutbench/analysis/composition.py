@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
 
+from rolloutbench.analysis.contrasts import shared_confidence
 from rolloutbench.analysis.gains import GainName, Runs, gain
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain
 from rolloutbench.analysis.replicates import inert_methods, replicates
+from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.analysis.window import common_window
 from rolloutbench.types import Phase
 
 STEP_MARGIN, QUALITY_MARGIN = 0.05, 0.10  # within which of 1 a delta is independence
+
+Pair = tuple[Arm, Arm, Arm]  # A, B and A+B
 
 
 class PairVerdict(StrEnum):
@@ -73,22 +77,18 @@ def compose(
 
 
 def compose_all(
-    squares: Sequence[Square],
-    name: GainName,
-    quality: float | None = None,
-    confidence: float = CONFIDENCE,
+    squares: Sequence[Square], name: GainName, quality: float | None = None
 ) -> list[Interaction]:
     """Several pairs under Holm's correction.
 
     The error rate is shared among the pairs still undecided, again and again until a pass
     decides none. An inert pair tests nothing and takes no share.
     """
-    results = [compose(square, name, quality, confidence) for square in squares]
+    results = [compose(square, name, quality) for square in squares]
     undecided = [i for i, result in enumerate(results) if result.verdict is not PairVerdict.INERT]
     while undecided:
-        level = 1 - (1 - confidence) / len(undecided)
         for i in undecided:
-            results[i] = compose(squares[i], name, quality, level)
+            results[i] = compose(squares[i], name, quality, shared_confidence(len(undecided)))
         left = [i for i in undecided if results[i].verdict is PairVerdict.INCONCLUSIVE]
         if left == undecided:
             break
@@ -112,3 +112,34 @@ def predicted_delta(square: Square) -> float | None:
     # A phase that the baseline lacks cannot be scaled, so the two overheads add.
     both = sum(x * y / z if z else x + y for x, y, z in zip(a, b, base, strict=True))
     return sum(a) * sum(b) / (sum(base) * both) if both and sum(base) else None
+
+
+def tested_pairs(study: Study) -> list[Pair]:
+    """One for each arm whose methods and settings are those of two other arms together.
+
+    Of several ways to split it, B is the smallest part that has its last method: on a ladder, A is
+    then the rung before.
+    """
+    a, b, both = map(study.with_role, ("method", "drafter", "method+drafter"))
+    if a and b and both:
+        return [(a, b, both)] if len({study.baseline, a, b, both}) == 4 else []
+    settings = {
+        arm.name: {(key, repr(value)) for key, value in arm.overrides.items()}
+        for arm in study.info.arms
+    }
+    common = settings.get(study.baseline.name, set())
+    parts = {
+        arm: frozenset({*arm.methods, *settings.get(arm.name, ())} - common)
+        for arm in study.arms[1:]
+        if arm.methods and "control" not in arm.roles
+    }
+    made_of = {own: arm for arm, own in reversed(parts.items())}
+    pairs = []
+    for whole in made_of.values():
+        splits = [
+            (made_of[parts[whole] - own], part, whole)
+            for own, part in made_of.items()
+            if own < parts[whole] and whole.methods[-1] in own and parts[whole] - own in made_of
+        ]
+        pairs += sorted(splits, key=lambda split: len(split[1].methods))[:1]
+    return sorted(pairs, key=lambda pair: study.arms.index(pair[2]))

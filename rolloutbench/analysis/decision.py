@@ -8,7 +8,6 @@ from enum import StrEnum
 from rolloutbench.analysis.cost import Currency, median_cost
 from rolloutbench.analysis.gains import GainName, Runs, arm_costs, default_gains, gain
 from rolloutbench.analysis.intervals import Gain
-from rolloutbench.analysis.replicates import inert_methods, replicates
 from rolloutbench.analysis.study import Arm, Study
 
 MARGIN = 1.1  # costs within this factor of each other are the same
@@ -29,8 +28,8 @@ class Fairness(StrEnum):
 
 
 def pace(found: Gain) -> Pace:
-    if found.above(1) or found.below(1):
-        return Pace.FASTER if found.above(1) else Pace.SLOWER
+    if found.side:
+        return Pace.FASTER if found.side > 0 else Pace.SLOWER
     return Pace.SAME if found.above(1 / MARGIN) and found.below(MARGIN) else Pace.OPEN
 
 
@@ -45,8 +44,7 @@ def is_decided(study: Study) -> bool:
     if sweep := best_against_best(study):
         return all(pace(duel.gain) is not Pace.OPEN for duel in sweep.best)
     arms = [arm for arm in study.arms[1:] if "method" in arm.roles] or study.arms[1:]
-    gains = (study.comparisons[arm.name].gains[main_gain(study)] for arm in arms)
-    return all(pace(each) is not Pace.OPEN for each in gains)
+    return all(pace(study.gains(arm)[main_gain(study)]) is not Pace.OPEN for arm in arms)
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ def judge_fairly(study: Study) -> FairComparison:
     rivals = [each for each in controls if each.arm in equal and not each.method_gain.above(1)]
     rivals.sort(key=lambda each: each.method_gain.high or math.inf)
     rival = rivals[0] if rivals else None
-    if inert_methods(method.runs) or not all(run.timing_reliable for run in study.runs):
+    if method.inert or not all(run.timing_reliable for run in study.runs):
         verdict, rival = Fairness.OPEN, None
     elif found.below(1):
         verdict, rival = Fairness.COSTLIER, None
@@ -159,13 +157,13 @@ def best_against_best(study: Study) -> SweepResult | None:
 
 
 def _verdict(arm: Arm, found: Gain) -> str:
-    if inert_methods(arm.runs):
+    if arm.inert:
         return "but its method never acted"
     return {Pace.FASTER: "cheaper", Pace.SLOWER: "costlier"}.get(pace(found), pace(found).value)
 
 
 def _on(arm: Arm, seeds: Sequence[int]) -> Runs:
-    return [run for run in replicates(arm.runs) if run.seed in seeds]
+    return [run for run in arm.replicates if run.seed in seeds]
 
 
 def _picking_costs(

@@ -15,12 +15,12 @@ from rolloutbench.analysis.cost import (
     relapse,
     spent,
 )
-from rolloutbench.analysis.phases import device_phase_seconds, phase_seconds, rollout_share
 from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.record.run import Audit, Evaluation, Lengths, Run
-from rolloutbench.types import Fate, Mode
+from rolloutbench.types import Fate, Mode, Phase
 
 GENERATED = "generated"
+IDLE = "idle"
 
 
 @dataclass(frozen=True)
@@ -217,3 +217,22 @@ def _warnings(run: Run, quality: float | None) -> Iterator[str]:
             f"Quality {quality:g} is within one {error} of the evaluation at {place} "
             f"({close.quality:.3f}), so noise may decide C(q)."
         )
+
+
+def phase_seconds(run: Run) -> dict[str, float | None]:
+    known = run.steps.phases
+    return {p.value: float(known[p].sum()) if p in known else None for p in Phase}
+
+
+def device_phase_seconds(run: Run) -> Mapping[str, float | None]:
+    if run.busy_seconds is None or run.devices is None or run.train_seconds is None:
+        return dict.fromkeys([*(phase.value for phase in Phase), IDLE])
+    idle = run.devices * run.train_seconds - sum(run.busy_seconds.values())
+    return {**{phase.value: run.busy_seconds[phase] for phase in Phase}, IDLE: max(idle, 0.0)}
+
+
+def rollout_share(run: Run) -> float | None:
+    rollout = phase_seconds(run)[Phase.ROLLOUT]
+    if run.overlapped or rollout is None or not run.train_seconds:
+        return None
+    return rollout / run.train_seconds

@@ -26,7 +26,7 @@ from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.analysis.timing import timed_apart
 from rolloutbench.analysis.window import Window, common_window
 from rolloutbench.record.run import Run
-from rolloutbench.types import Mode, Phase
+from rolloutbench.types import Phase
 
 Runs = Sequence[Run]  # of one arm
 
@@ -53,27 +53,23 @@ _PER_STEP = {
 }
 
 
+Gains = Mapping[GainName, Gain]
+
+
 @dataclass(frozen=True)
 class ArmGains:
-    mode: Mode | None
-    quality: float | None
-    gains: Mapping[GainName, Gain]
+    gains: Gains
     baseline_reached: tuple[int, int]  # k of n
     candidate_reached: tuple[int, int]
     warnings: tuple[str, ...]
 
 
-def compare(
-    baseline: Runs, candidate: Runs, quality: float | None = None, confidence: float = CONFIDENCE
-) -> ArmGains:
+def compare(baseline: Runs, candidate: Runs, quality: float | None = None) -> ArmGains:
     """Every gain. `quality` defaults to the baseline's target."""
-    mode = common_mode([*baseline, *candidate])
     quality = default_quality([*baseline, *candidate]) if quality is None else quality
     ours, theirs = replicates(baseline), replicates(candidate)
     return ArmGains(
-        mode=mode,
-        quality=quality,
-        gains={name: gain(name, [ours], [theirs], quality, confidence) for name in GainName},
+        gains={name: gain(name, [baseline], [candidate], quality) for name in GainName},
         baseline_reached=count_reached(ours, quality),
         candidate_reached=count_reached(theirs, quality),
         warnings=(

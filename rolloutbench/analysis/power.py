@@ -60,7 +60,7 @@ def _effect_size(samples: Sequence[Floats], level: float) -> float:
     """How far the samples lie above the level, in standard deviations of one pair."""
     if not all(np.isfinite(sample).all() for sample in samples):
         return 0.0
-    margin = float(sum(sample.mean() for sample in samples)) - level
+    margin = _total(samples) - level
     spread = math.sqrt(sum(sample.var(ddof=1) for sample in samples))
     return margin / spread if spread else 0.0
 

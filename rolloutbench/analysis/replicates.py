@@ -64,11 +64,10 @@ def was_tuned(runs: Sequence[Run]) -> bool | None:
 
 def total_activations(runs: Sequence[Run]) -> dict[str, int]:
     """How often each method acted, over the finished runs."""
-    totals: dict[str, int] = {}
+    totals = Counter[str]()
     for run in replicates(runs):
-        for method, count in (run.activations or {}).items():
-            totals[method] = totals.get(method, 0) + count
-    return totals
+        totals.update(run.activations or {})
+    return dict(totals)
 
 
 def inert_methods(runs: Sequence[Run]) -> list[str]:

@@ -71,11 +71,8 @@ def fit_sigmoid(runs: Runs, currency: Currency) -> Sigmoid | None:
     top = (1 - least) / span if least >= 0 and qualities.max() <= 1 else 10.0
     fit = least_squares(misfit, [0, 0.99, -1, 1.5], bounds=([-1, 0, -12, 0.2], [1, top, 5, 20]))
     start, ceiling, log_midpoint, steepness = fit.x.tolist()
-    if (
-        not fit.success
-        or ceiling <= start
-        or 1 - (fit.fun**2).mean() / scaled.var() < MIN_EXPLAINED
-    ):
+    explained = 1 - (fit.fun**2).mean() / scaled.var()
+    if not fit.success or ceiling <= start or explained < MIN_EXPLAINED:
         return None
     return Sigmoid(
         float(least + span * start),

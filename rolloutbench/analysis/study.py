@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from rolloutbench.analysis.cost import default_quality, with_crossing
-from rolloutbench.analysis.gains import ArmGains, compare
-from rolloutbench.analysis.replicates import common_mode
+from rolloutbench.analysis.gains import ArmGains, Gains, compare
+from rolloutbench.analysis.replicates import common_mode, inert_methods, replicates
 from rolloutbench.errors import InputError
 from rolloutbench.record.native import read_run
 from rolloutbench.record.reader import read_study_info
@@ -21,6 +22,15 @@ class Arm:
     runs: tuple[Run, ...]
     roles: tuple[str, ...] = ()
     methods: tuple[str, ...] = ()
+
+    @cached_property
+    def replicates(self) -> list[Run]:
+        return replicates(self.runs)
+
+    @property
+    def inert(self) -> list[str]:
+        """Its methods that never acted."""
+        return inert_methods(self.runs)
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,10 @@ class Study:
     @property
     def runs(self) -> list[Run]:
         return [run for arm in self.arms for run in arm.runs]
+
+    def gains(self, arm: Arm) -> Gains:
+        """Over the baseline, which has none."""
+        return self.comparisons[arm.name].gains if arm is not self.baseline else {}
 
     def named(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)

@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from rolloutbench.analysis.describe import phase_seconds
 from rolloutbench.analysis.gains import GainName
-from rolloutbench.analysis.phases import phase_seconds
-from rolloutbench.analysis.replicates import inert_methods, replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.record.reader import read_table
 from rolloutbench.record.run import Run
@@ -54,7 +53,7 @@ def _per_step(
     """A stacked bar for each arm."""
     rows = [
         [mean(over(totals(run).get(part), run.steps.count) for run in runs) for part in parts]
-        for runs in (replicates(arm.runs) for arm in study.arms)
+        for runs in (arm.replicates for arm in study.arms)
     ]
     amounts = np.array(rows, float)
     if np.isnan(amounts).all():
@@ -75,7 +74,7 @@ def _per_step(
 
 
 def gain_chart(study: Study, name: GainName, cost: str) -> Chart | None:
-    gains = {arm: study.comparisons[arm.name].gains[name] for arm in study.arms[1:]}
+    gains = {arm: study.gains(arm)[name] for arm in study.arms[1:]}
     ends = [end for g in gains.values() for end in (g.ratio, g.low, g.high) if end is not None]
     if not ends:
         return None
@@ -94,7 +93,7 @@ def gain_chart(study: Study, name: GainName, cost: str) -> Chart | None:
                 if abs(end) == reach:
                     axes.plot(end, row, arrow, color=colours[arm], clip_on=False)
         if gain.ratio:
-            fill = "white" if inert_methods(arm.runs) else colours[arm]
+            fill = "white" if arm.inert else colours[arm]
             axes.plot(np.log(gain.ratio), row, "o", color=colours[arm], markerfacecolor=fill, ms=7)
     axes.axvline(0, color=INK, linewidth=0.9, zorder=1)
     mark_ratios(axes.xaxis, reach)
@@ -116,7 +115,7 @@ class _Window:
 
 def timeline_chart(study: Study) -> Chart | None:
     arms = list(dict.fromkeys([study.baseline, study.subject, *study.arms]))[:TIMELINE_ARMS]
-    firsts = [run for arm in study.arms if arm in arms for run in replicates(arm.runs)[:1]]
+    firsts = [run for arm in study.arms if arm in arms for run in arm.replicates[:1]]
     windows = [window for run in firsts if (window := _window(run))]
     if not windows:
         return None
@@ -166,7 +165,7 @@ def _window(run: Run) -> _Window | None:
 
 
 def _arm_label(arm: Arm) -> str:
-    return label(arm.name, 24) + (" (inert)" if inert_methods(arm.runs) else "")
+    return label(arm.name, 24) + (" (inert)" if arm.inert else "")
 
 
 def _row_inches(rows: int) -> float:

@@ -8,7 +8,6 @@ from rolloutbench.analysis.gains import Runs, arm_costs
 from rolloutbench.analysis.intervals import CONFIDENCE, Interval, log_ratios
 from rolloutbench.analysis.looks import confidence_for
 from rolloutbench.analysis.power import advice, seeds_needed
-from rolloutbench.analysis.replicates import inert_methods, replicates
 from rolloutbench.analysis.study import Study
 from rolloutbench.analysis.timing import took_turns
 from rolloutbench.record.schema import Trial
@@ -132,11 +131,11 @@ def next_step(study: Study) -> tuple[int | None, str | None]:
 def _undecided(study: Study) -> list[Runs] | None:
     """The two arms whose gain the verdict waits for."""
     subject, rival = study.subject, study.baseline
-    if subject is rival or inert_methods(subject.runs) or best_against_best(study):
+    if subject is rival or subject.inert or best_against_best(study):
         return None
-    undecided = pace(study.comparisons[subject.name].gains[main_gain(study)]) is Pace.OPEN
+    undecided = pace(study.gains(subject)[main_gain(study)]) is Pace.OPEN
     if "fair" in study.info.findings:
         fair = judge_fairly(study)
         undecided = fair.verdict == Pace.OPEN
         rival = study.named(fair.rival) if fair.rival else rival
-    return [replicates(rival.runs), replicates(subject.runs)] if undecided else None
+    return [rival.replicates, subject.replicates] if undecided else None

@@ -10,7 +10,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from rolloutbench.analysis.cost import Currency, default_currency, median_cost, quality_range, spent
-from rolloutbench.analysis.replicates import replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.record.run import Run
 from rolloutbench.report.blocks import Chart
@@ -24,7 +23,7 @@ MAX_POINTS = 200  # on one line
 def learning_chart(study: Study, currency: Currency) -> Chart | None:
     colours = arm_colours(study)
     curves = {
-        arm: [points for run in replicates(arm.runs) if len(points := _points(run, currency))]
+        arm: [points for run in arm.replicates if len(points := _points(run, currency))]
         for arm in study.arms
     }
     if not any(curves.values()):
@@ -51,13 +50,13 @@ def learning_chart(study: Study, currency: Currency) -> Chart | None:
 
 
 def cost_chart(study: Study) -> Chart | None:
-    targets = quality_range([run for arm in study.arms for run in replicates(arm.runs)])
+    targets = quality_range([run for arm in study.arms for run in arm.replicates])
     if not targets:
         return None
     colours, currency = arm_colours(study), default_currency(study.runs)
     figure, axes = arm_axes(colours)
     for arm in study.arms:
-        runs = replicates(arm.runs)
+        runs = arm.replicates
         medians = (median_cost(runs, target, currency) for target in targets)
         costs = [math.nan if cost is None or math.isinf(cost) else cost for cost in medians]
         arm_line(axes, targets, costs, colours[arm])
@@ -76,7 +75,7 @@ def length_chart(study: Study) -> Chart | None:
     pooled = {
         arm: np.sort(np.concatenate(each))
         for arm in study.arms
-        if (each := [run.lengths.tokens for run in replicates(arm.runs) if run.lengths])
+        if (each := [run.lengths.tokens for run in arm.replicates if run.lengths])
     }
     if not pooled:
         return None

@@ -37,7 +37,7 @@ def detail_warnings(study: Study, found: Summary) -> Iterator[str]:
                 f"{row.isotonic_reached} of {row.runs} runs, not {row.reached}."
             )
         if row.arm == subject.name and row.isotonic_gain:
-            raw = study.comparisons[subject.name].gains[GainName.TO_QUALITY].ratio
+            raw = study.gains(subject)[GainName.TO_QUALITY].ratio
             if flip({0: raw, 1: (smooth := row.isotonic_gain.ratio)}):
                 yield (
                     f"Smoothing the curves turns the gain to quality of {subject.name} from "

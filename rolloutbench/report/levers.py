@@ -34,8 +34,7 @@ def lever_chart(study: Study) -> Chart | None:
     levers = {
         arm: (gains[GainName.SYSTEM], gains[GainName.ALGORITHMIC])
         for arm in study.arms[1:]
-        if (gains := study.comparisons[arm.name].gains)[GainName.SYSTEM].ratio
-        and gains[GainName.ALGORITHMIC].ratio
+        if (gains := study.gains(arm))[GainName.SYSTEM].ratio and gains[GainName.ALGORITHMIC].ratio
     }
     if not levers:
         return None

@@ -27,7 +27,7 @@ def clock_rows(study: Study) -> list[ClockGain]:
         ClockGain(
             arm.name,
             kind,
-            study.comparisons[arm.name].gains[kind],
+            study.gains(arm)[kind],
             gain(kind, [baseline], [on_wall_clock(arm.runs)], study.quality),
         )
         for kind in default_gains(study.runs, study.quality)

@@ -13,7 +13,7 @@ from rolloutbench.analysis.cost import Currency
 from rolloutbench.analysis.decision import Pace
 from rolloutbench.analysis.describe import RunSummary
 from rolloutbench.analysis.exploration.arms import StudyExploration
-from rolloutbench.analysis.gains import GainName
+from rolloutbench.analysis.gains import GainName, Gains
 from rolloutbench.analysis.headlines import Headline
 from rolloutbench.analysis.intervals import Gain
 from rolloutbench.analysis.targets import TargetCost
@@ -22,8 +22,6 @@ from rolloutbench.record.run import CrossingRule
 from rolloutbench.record.schema import ArmTuning
 from rolloutbench.report.findings import Findings
 from rolloutbench.types import Guarantee, Mode
-
-Gains = Mapping[GainName, Gain]
 
 
 @dataclass(frozen=True)

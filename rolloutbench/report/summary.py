@@ -14,9 +14,7 @@ from rolloutbench.analysis.headlines import headlines
 from rolloutbench.analysis.matched import mixed_devices
 from rolloutbench.analysis.replicates import (
     distinct_metrics,
-    inert_methods,
     replicate_warnings,
-    replicates,
     total_activations,
 )
 from rolloutbench.analysis.study import Arm, Study
@@ -41,9 +39,9 @@ MAX_DIFFERENCES = 8  # in a warning
 def summarize(study: Study) -> Summary:
     info = study.info
     findings, in_words, answer = find_all(study)
-    candidates = [(arm.runs, study.comparisons[arm.name].gains) for arm in study.arms[1:]]
+    candidates = [(arm.runs, study.gains(arm)) for arm in study.arms[1:]]
     baseline, subject = study.baseline, study.subject
-    arms = {arm.name: replicates(arm.runs) for arm in study.arms}
+    arms = {arm.name: arm.replicates for arm in study.arms}
     machines = sorted({run.setup.hardware for run in study.runs if run.setup.hardware})
     seeds_needed, advice = conduct.next_step(study)
     summary = Summary(
@@ -100,10 +98,10 @@ def _arm(study: Study, arm: Arm) -> ArmSummary:
         pace=pace(gains[GainName.STEP]) if gains and reliable else None,
         guarantee=guarantee(arm.runs),
         activations=total_activations(arm.runs),
-        inert=bool(inert_methods(arm.runs)),
+        inert=bool(arm.inert),
         differences=_differences(study, arm),
         checklist=checklist(study.baseline.runs, [(arm.runs, gains)] if comparison else []),
-        reached=count_reached(replicates(arm.runs), study.quality),
+        reached=count_reached(arm.replicates, study.quality),
         gains=gains,
         runs=[describe_run(run, study.quality) for run in arm.runs],
     )
@@ -133,7 +131,7 @@ def _warnings(study: Study) -> Iterator[str]:
     }
     for arm in study.arms:
         # Nothing lags at a bound of 0, which is why a sweep has that arm.
-        if (inert := inert_methods(arm.runs)) and not (bound.get(arm) == 0 and len(inert) == 1):
+        if (inert := arm.inert) and not (bound.get(arm) == 0 and len(inert) == 1):
             yield f"The arm {arm.name} is inert: {words.listing(inert)} never acted in it."
         if len(arm.runs) < len(study.info.seeds):
             yield f"The arm {arm.name} has {len(arm.runs)} of {len(study.info.seeds)} runs."

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, median
 
 from rolloutbench.analysis.checklist import Item
-from rolloutbench.analysis.describe import GENERATED, CostToQuality, RunSummary, Spend
+from rolloutbench.analysis.describe import GENERATED, IDLE, CostToQuality, RunSummary, Spend
 from rolloutbench.analysis.gains import GainName
-from rolloutbench.analysis.phases import IDLE
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.results import ArmSummary, Summary

@@ -11,12 +11,12 @@ from rolloutbench.analysis.cost import (
     on_one_rule,
     relapse,
 )
+from rolloutbench.analysis.describe import rollout_share
 from rolloutbench.analysis.gains import ArmGains, GainName, default_gains
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain, estimate_gain
 from rolloutbench.analysis.looks import confidence_for, outgrown
 from rolloutbench.analysis.matched import priced_apart
-from rolloutbench.analysis.phases import rollout_share
-from rolloutbench.analysis.replicates import inert_methods, replicates, was_tuned
+from rolloutbench.analysis.replicates import was_tuned
 from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.record.run import Run
@@ -58,7 +58,7 @@ def _sentence(study: Study, answer: Answer | None) -> str:
         gains = _on_gains(study)
         return f"{answer.text}; {gains[0].lower()}{gains[1:]}"
     basis = mode_and_hardware(study.mode, study.runs)
-    n, fewest = min((len(replicates(arm.runs)), arm.name) for arm in study.arms)
+    n, fewest = min((len(arm.replicates), arm.name) for arm in study.arms)
     if not n:
         return f"No verdict yet: {fewest} has no finished run ({basis})."
     reliable = all(run.timing_reliable for run in study.runs)
@@ -75,7 +75,7 @@ def _tally(study: Study) -> str:
     costs = {GainName.STEP: "in wall seconds per step"}
     if study.quality is not None:
         costs[GainName.TO_QUALITY] = f"in cost to quality {study.quality:g}"
-    acted = [study.comparisons[arm.name] for arm in study.arms[1:] if not inert_methods(arm.runs)]
+    acted = [study.comparisons[arm.name] for arm in study.arms[1:] if not arm.inert]
     clauses = [
         f"{sum(each.gains[name].above(1) for each in acted)} are cheaper and "
         f"{sum(each.gains[name].below(1) for each in acted)} costlier {cost}"
@@ -90,16 +90,16 @@ def _tally(study: Study) -> str:
 def _on_gains(study: Study) -> str:
     arm, basis = study.subject, mode_and_hardware(study.mode, study.runs)
     for each in (study.baseline, arm):
-        if not replicates(each.runs):
+        if not each.replicates:
             return f"No verdict yet: {each.name} has no finished run ({basis})."
     reliable = all(run.timing_reliable for run in (*study.baseline.runs, *arm.runs))
     if arm is study.baseline:
         doubt = "" if reliable else ", but the timing is unreliable"
-        return f"{_time_split(arm.name, replicates(arm.runs))}, {basis}{doubt}."
+        return f"{_time_split(arm.name, arm.replicates)}, {basis}{doubt}."
 
     comparison = study.comparisons[arm.name]
     evidence = runs_of_each(comparison.gains[GainName.STEP].n)
-    if inert := inert_methods(arm.runs):
+    if inert := arm.inert:
         return (
             f"No verdict: {words.listing(inert)} never acted, so {arm.name} is inert and its "
             f"ratios say nothing about the method; {evidence}, {basis}."
@@ -109,7 +109,7 @@ def _on_gains(study: Study) -> str:
     if priced_apart(runs):
         unit, per_step, to_quality = "money", GainName.MONEY, _money_to_quality(study, arm)
     clauses = [_clause(comparison.gains[per_step], f"in {unit} per step", reliable)]
-    amiss = why_incomparable([replicates(study.baseline.runs), replicates(arm.runs)])
+    amiss = why_incomparable([study.baseline.replicates, arm.replicates])
     if comparison.quality is not None and not amiss:
         early = any(met_before_training(run, comparison.quality) for run in runs)
         clauses.append(_to_quality(comparison, to_quality, reliable, early))
@@ -119,7 +119,7 @@ def _on_gains(study: Study) -> str:
     caveat = "; with no target, quality is not compared" if comparison.quality is None else ""
     if amiss:
         caveat = f"; quality is not compared, because {amiss}"
-    elif fallen := sum(bool(relapse(run, comparison.quality)) for run in replicates(arm.runs)):
+    elif fallen := sum(bool(relapse(run, comparison.quality)) for run in arm.replicates):
         caveat = f"; but in {words.count(fallen, 'run')} it falls back well under that quality"
     return (
         f"{opening} the baseline, {arm.name} {' and '.join(clauses)}, from {evidence}, "
@@ -151,7 +151,7 @@ def _clause(gain: Gain, cost: str, reliable: bool) -> str:
 
 
 def _money_to_quality(study: Study, arm: Arm) -> Gain:
-    arms = on_one_rule([replicates(study.baseline.runs), replicates(arm.runs)], study.quality)
+    arms = on_one_rule([study.baseline.replicates, arm.replicates], study.quality)
     over, under = (
         [cost for run in runs if (cost := cost_to_quality(run, study.quality, Currency.MONEY))]
         for runs in arms

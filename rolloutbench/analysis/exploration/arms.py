@@ -14,7 +14,6 @@ from rolloutbench.analysis.exploration.lucky import LuckySummary
 from rolloutbench.analysis.exploration.survey import skipped_prompts, survey
 from rolloutbench.analysis.exploration.tally import GroupFigures, Tally
 from rolloutbench.analysis.intervals import CONFIDENCE, gather
-from rolloutbench.analysis.replicates import replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.importers.trace import open_records
 from rolloutbench.record.reader import read_parts, read_table
@@ -112,7 +111,7 @@ def explore_arms(study: Study) -> StudyExploration | None:
         return ArmExploration(
             arm=arm.name,
             runs=len(each),
-            steps=fmean(run.steps.count for run in replicates(arm.runs)),
+            steps=fmean(run.steps.count for run in arm.replicates),
             held_out_pass_at_k={
                 k: measure(lambda run, k: run.held_out_pass_at_k[k], k) for k in held_out_ks
             },
@@ -144,7 +143,7 @@ def explore_arms(study: Study) -> StudyExploration | None:
 
 
 def _explored(arm: Arm) -> list[_Explored]:
-    found = [_explore(run) for run in replicates(arm.runs)]
+    found = [_explore(run) for run in arm.replicates]
     return [run for run in found if run] if all(found) else []
 
 

@@ -107,7 +107,7 @@ def _ladder(study: Study, entries: Sequence[PairInteraction], name: GainName) ->
     arms, colours = _named(study), arm_colours(study)
 
     def gain(arm: str) -> Gain:
-        return study.comparisons[arms[arm].name].gains[name]
+        return study.gains(arms[arm])[name]
 
     rungs = [entries[0].a, *(entry.both for entry in entries)]
     ratios = [gain(rung).ratio for rung in rungs]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from rolloutbench.analysis.composition import (
     Interaction,
@@ -9,10 +10,9 @@ from rolloutbench.analysis.composition import (
     Square,
     compose_all,
     predicted_delta,
+    tested_pairs,
 )
 from rolloutbench.analysis.gains import GainName
-from rolloutbench.analysis.replicates import inert_methods
-from rolloutbench.analysis.squares import is_ladder, tested_pairs
 from rolloutbench.analysis.study import Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
@@ -60,14 +60,15 @@ def _compute(study: Study) -> list[PairInteraction]:
             gain=names[-1],
             by_gain={name: found[i] for name, found in results.items()},
             predicted_delta=predicted_delta(squares[i]),
-            inert=sorted({m for arm in (a, b, both) for m in inert_methods(arm.runs)}),
+            inert=sorted({m for arm in (a, b, both) for m in arm.inert}),
         )
         for i, (a, b, both) in enumerate(pairs)
     ]
 
 
 def climbs(entries: Sequence[PairInteraction]) -> bool:
-    return is_ladder([(entry.a, entry.both) for entry in entries])
+    """Whether each pair builds on the one before."""
+    return all(entry.a == before.both for before, entry in pairwise(entries))
 
 
 def _tally(entries: Sequence[PairInteraction]) -> str:
@@ -121,9 +122,9 @@ def _answer(study: Study, entries: Sequence[PairInteraction]) -> Answer | None:
     if not climbs(entries):
         return Answer(sentence(_tally(entries)).removesuffix("."))
     first, clauses = entries[0].a, []
-    idle = {method for arm in study.arms for method in inert_methods(arm.runs)}
+    idle = {method for arm in study.arms for method in arm.inert}
     for name in entries[0].by_gain:
-        rungs = [(first, study.comparisons[first].gains[name])]
+        rungs = [(first, study.gains(study.named(first))[name])]
         rungs += [(entry.b, entry.by_gain[name].increment) for entry in entries]
         added = [f"{gain_phrase(gain)} for {part}" for part, gain in rungs if part not in idle]
         if added and all(each.startswith("unknown") for each in added):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from rolloutbench.analysis.cost import Currency, count_reached, median_cost
 from rolloutbench.analysis.decision import FairComparison, Fairness, judge_fairly
-from rolloutbench.analysis.replicates import inert_methods, replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.analysis.targets import finite
 from rolloutbench.report import words
@@ -36,7 +35,7 @@ def _compute(study: Study) -> AgainstTuned:
 
 
 def _point(arm: Arm, quality: float | None) -> CostPoint:
-    runs, currencies = replicates(arm.runs), (Currency.SECONDS, Currency.DEVICE_SECONDS)
+    runs, currencies = arm.replicates, (Currency.SECONDS, Currency.DEVICE_SECONDS)
     costs = (finite(median_cost(runs, quality, each)) for each in currencies)
     return CostPoint(
         arm.name, runs[0].devices if runs else None, count_reached(runs, quality), *costs
@@ -69,7 +68,7 @@ def _words(found: AgainstTuned) -> str:
 
 
 def _answer(study: Study, found: AgainstTuned) -> Answer | None:
-    return None if inert_methods(study.subject.runs) else Answer(_conclusion(found))
+    return None if study.subject.inert else Answer(_conclusion(found))
 
 
 def _tables(found: AgainstTuned) -> list[Table]:

@@ -7,7 +7,6 @@ from statistics import fmean
 from rolloutbench.analysis.contrasts import Contrast
 from rolloutbench.analysis.cost import Currency
 from rolloutbench.analysis.matched import Standing, priced_apart, ranking_change, standings
-from rolloutbench.analysis.replicates import inert_methods, replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
@@ -54,12 +53,12 @@ def _against_baseline(study: Study, arm: Arm) -> MatchedCost:
     changed, clear = (
         ranking_change(by_step[-1].lead, by_spend[-1].lead) if by_step else (None, None)
     )
-    inert, steps = inert_methods(arm.runs), MeanSteps(_steps(baseline), _steps(arm))
+    inert, steps = arm.inert, MeanSteps(_steps(baseline), _steps(arm))
     return MatchedCost(arm.name, changed, clear, currency, inert, steps, by_step, by_spend)
 
 
 def _steps(arm: Arm) -> float | None:
-    counts = [run.steps.count for run in replicates(arm.runs)]
+    counts = [run.steps.count for run in arm.replicates]
     return fmean(counts) if counts else None
 
 

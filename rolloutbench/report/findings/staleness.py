@@ -14,7 +14,6 @@ from rolloutbench.analysis.contrasts import (
 from rolloutbench.analysis.cost import Currency, count_reached, median_cost
 from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.intervals import Gain
-from rolloutbench.analysis.replicates import replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.analysis.targets import finite
 from rolloutbench.analysis.validity import mean_validity, run_validity
@@ -64,7 +63,7 @@ def bounds(study: Study) -> dict[Arm, int]:
 
 
 def _compute(study: Study) -> list[AtBound]:
-    bound = {arm: value for arm, value in bounds(study).items() if replicates(arm.runs)}
+    bound = {arm: value for arm, value in bounds(study).items() if arm.replicates}
     own = {info.name: info.overrides for info in study.info.arms}
     lines: dict[object, list[Arm]] = {}  # arms that differ in their bound alone
     for arm in bound:
@@ -78,11 +77,11 @@ def _compute(study: Study) -> list[AtBound]:
 
 def _at(study: Study, arm: Arm, bound: int, reference: Arm, confidence: float) -> AtBound:
     change = contrast(final_qualities(arm.runs), final_qualities(reference.runs), confidence)
-    runs = replicates(arm.runs)
+    runs = arm.replicates
     validity = mean_validity([run_validity(run) for run in runs])
     correction = runs[0].setup.settings.get(_CORRECTION)
     rates = [(run.generated_tokens or 0) / run.train_seconds for run in runs if run.train_seconds]
-    gains = study.comparisons[arm.name].gains if arm is not study.baseline else {}
+    gains = study.gains(arm) if arm is not study.baseline else {}
     return AtBound(
         bound=bound,
         corrected=correction != "none",
