@@ -1,8 +1,9 @@
 """Differences between two arms, paired by seed, for quantities that have no useful ratio."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from pydantic import computed_field
@@ -47,8 +48,8 @@ def contrast(ours: BySeed, theirs: BySeed, confidence: float = CONFIDENCE) -> Co
     # Scores lie on a grid, so a few gaps can be equal by chance, and would pass for certainty.
     tied = gaps.min() == gaps.max() and len(seeds) < CONFIRMATORY_PAIRS
     lower, upper = (None, None) if tied or not math.isfinite(low) else (low, high)
-    mean = round(float(gaps.mean()), _DIGITS) + 0.0
-    return Contrast(mean, lower, upper, len(seeds), confidence, level=not gaps.any())
+    difference = round(float(gaps.mean()), _DIGITS) + 0.0
+    return Contrast(difference, lower, upper, len(seeds), confidence, level=not gaps.any())
 
 
 def shared_confidence(tests: int) -> float:
@@ -63,3 +64,10 @@ def final_qualities(runs: Runs) -> dict[int, float]:
 
 def mean_of(values: BySeed) -> float | None:
     return sum(values.values()) / len(values) if values else None
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """Unknown if any value is, or if there is none."""
+    given = list(values)
+    known = [value for value in given if value is not None]
+    return fmean(known) if 0 < len(known) == len(given) else None

@@ -6,8 +6,10 @@ from dataclasses import astuple, dataclass, replace
 from statistics import fmean
 from typing import Any
 
+from rolloutbench.analysis.contrasts import mean
 from rolloutbench.analysis.gains import Runs
 from rolloutbench.analysis.intervals import Cost, Gain, estimate_gain
+from rolloutbench.analysis.targets import finite
 from rolloutbench.record.reader import read_table
 from rolloutbench.record.run import Run
 from rolloutbench.types import Fate, Finish
@@ -54,14 +56,13 @@ def run_validity(run: Run) -> Validity:
         max_lag=max((s["max_lag"] for s in steps if s["max_lag"] is not None), default=None),
         logprob_gap=_over_tokens(steps, "logprob_gap"),
         effective_sample_size=_over_tokens(steps, "ess"),
-        trained_length=fmean(trained) if trained else None,
+        trained_length=mean(trained),
     )
 
 
 def mean_validity(each: Sequence[Validity]) -> Validity:
     """Means over runs, but the greatest `max_lag`. Unknown where any run's value is."""
-    columns = zip(*map(astuple, each), strict=True)
-    means = Validity(*(None if None in column else fmean(column) for column in columns))
+    means = Validity(*map(mean, zip(*map(astuple, each), strict=True)))
     if means.max_lag is None:
         return means
     return replace(means, max_lag=max(validity.max_lag or 0 for validity in each))
@@ -103,5 +104,4 @@ def _duplicates(groups: list[list[Row]]) -> float | None:
 def _over_tokens(steps: list[Row], column: str) -> float | None:
     known = [step for step in steps if step[column] is not None and step["trained_tokens"]]
     weights = [step["trained_tokens"] for step in known]
-    mean = fmean([step[column] for step in known], weights) if known else None
-    return mean if mean is not None and abs(mean) < float("inf") else None
+    return finite(fmean([step[column] for step in known], weights)) if known else None

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from rolloutbench.analysis.contrasts import mean
 from rolloutbench.analysis.describe import phase_seconds
 from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.study import Arm, Study
@@ -27,7 +28,7 @@ from rolloutbench.report.style import (
     name_rows,
     new_figure,
 )
-from rolloutbench.report.tables import mean, over
+from rolloutbench.report.tables import over
 from rolloutbench.types import Fate, Phase
 
 TIMELINE_STEPS = 3

@@ -1,8 +1,8 @@
 """What a report is made of, before it is written as HTML, Markdown or terminal text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from rolloutbench.report.words import UNKNOWN
 
@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_BESIDE = 8  # columns of a table that stands beside a chart
+
+Row = TypeVar("Row")
+Columns = Mapping[str, Callable[[Row], str]]  # under each heading, how a row's cell is written
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class Table:
     def blank(self) -> bool:
         """Whether no cell after the first column says anything."""
         return all(cell in ("", UNKNOWN) for row in self.rows for cell in row[1:])
+
+
+def tabulate(
+    title: str, rows: Iterable[Row], columns: Columns[Row], note: str = "", prose: bool = False
+) -> Table:
+    cells = [[write(row) for write in columns.values()] for row in rows]
+    return Table(title, list(columns), cells, note, prose)
 
 
 @dataclass(frozen=True)

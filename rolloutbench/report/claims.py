@@ -102,7 +102,7 @@ def _details(claim: ClaimResult) -> Iterator[str]:
 def _notes(claim: ClaimResult) -> Iterator[str]:
     yield from claim.reasons
     changes = [
-        f"{each.key} is {_values(each.baseline)} against {_values(each.candidate)}"
+        f"{each.key} is {' against '.join(words.sides(each, 'unset'))}"
         for each in claim.differences
     ]
     if changes:
@@ -149,10 +149,6 @@ def _closing(summary: CheckResult) -> str:
         f"{words.count(counts.total(), 'claim')}: {tally}. "
         f"Each bound is one-sided, at {100 * (1 - summary.alpha):.4g}%."
     )
-
-
-def _values(values: Sequence[object]) -> str:
-    return " or ".join("unset" if value is None else str(value) for value in values)
 
 
 def _line(text: str) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from rolloutbench.analysis.clocks import has_two_clocks, on_wall_clock
+from rolloutbench.analysis.contrasts import mean
 from rolloutbench.analysis.describe import AuditSummary, RunSummary
 from rolloutbench.analysis.gains import default_gains, gain
 from rolloutbench.analysis.study import Study
 from rolloutbench.record.run import Timer
-from rolloutbench.report import tables, words
+from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.findings.composition import COSTS
 from rolloutbench.report.results import ClockGain, Summary
@@ -16,7 +17,7 @@ from rolloutbench.report.results import ClockGain, Summary
 CLOCKS = ("training only", "with pauses")
 MAX_COLUMNS = 4  # of runs, beyond which `show` gives their mean
 
-Columns = Mapping[str, Sequence[RunSummary]]  # the runs under each heading
+Headed = Mapping[str, Sequence[RunSummary]]  # the runs under each heading
 
 
 def clock_rows(study: Study) -> list[ClockGain]:
@@ -48,16 +49,16 @@ def clock_table(summary: Summary) -> Table:
     )
 
 
-def by_arm(summary: Summary) -> Columns:
+def by_arm(summary: Summary) -> Headed:
     return {name: arm.runs for name, arm in summary.arms.items()}
 
 
-def by_run(runs: Sequence[RunSummary]) -> Columns:
+def by_run(runs: Sequence[RunSummary]) -> Headed:
     named = {run.name: [run] for run in runs}
     return named if len(runs) == len(named) <= MAX_COLUMNS else {f"{len(runs)} runs": runs}
 
 
-def timer_table(columns: Columns) -> Table:
+def timer_table(columns: Headed) -> Table:
     seconds: dict[tuple[str, str], dict[str, list[float]]] = {}
     notes: dict[tuple[str, str], dict[str, None]] = {}
     for heading, runs in columns.items():
@@ -84,13 +85,13 @@ def timer_table(columns: Columns) -> Table:
     )
 
 
-def source_words(columns: Columns) -> str:
+def source_words(columns: Headed) -> str:
     audits = [audit for runs in columns.values() for audit in _audits(runs)]
     sources = dict.fromkeys(f"{audit.trainer}'s keys in {audit.container}" for audit in audits)
     said = [f"Read as {words.listing(list(sources))}."] if audits else []
     said += dict.fromkeys(f"Generated tokens are {audit.tokens}." for audit in audits)
     rates = [audit.processed_per_s for audit in audits]
-    if len(columns) == 1 and (rate := tables.mean(rates)):
+    if len(columns) == 1 and (rate := mean(rates)):
         said.append(f"Training takes in {words.number(rate)} prompt and response tokens a second.")
     implied = {
         run.audit.trainer_devices

@@ -3,7 +3,7 @@
 from rolloutbench.analysis.cost import Currency
 from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.study import Study
-from rolloutbench.report import bars, curves, detail_tables, logs, tables
+from rolloutbench.report import bars, curves, detail, logs, tables
 from rolloutbench.report.blocks import Chart, Section, Table
 from rolloutbench.report.conduct import conduct_words, tuning_table
 from rolloutbench.report.exploration.arms import exploration_tables, exploration_words
@@ -30,8 +30,8 @@ def sections(study: Study, summary: Summary) -> list[Section]:
         _section(
             "Cost to quality",
             tables.cost_table(summary),
-            detail_tables.target_table(summary.targets, summary.currency),
-            detail_tables.sensitivity_table(summary),
+            detail.target_table(summary.targets, summary.currency),
+            detail.sensitivity_table(summary),
             curves.learning_chart(study, summary.currency),
             curves.cost_chart(study),
         ),
@@ -53,7 +53,7 @@ def sections(study: Study, summary: Summary) -> list[Section]:
         charts = CHARTS[finding.key](study, found) if finding.key in CHARTS else []
         section = _section(finding.title, *finding.tables(found), *charts, text=text)
         drafted.insert(0 if finding.leads else len(drafted), section)
-    headlines = detail_tables.headline_table(summary)
+    headlines = detail.headline_table(summary)
     explored, arms = summary.exploration, logs.by_arm(summary)
     exploration: list[Table | Chart] = [
         *exploration_tables(explored),
@@ -61,9 +61,9 @@ def sections(study: Study, summary: Summary) -> list[Section]:
     ]
     drafted += [
         _section("Exploration", *exploration, text=exploration_words(explored)),
-        _section(headlines.title, headlines, text=detail_tables.headline_words(summary)),
+        _section(headlines.title, headlines, text=detail.headline_words(summary)),
         _section("How the logs were read", logs.timer_table(arms), text=logs.source_words(arms)),
-        _section("Validity", detail_tables.validity_table(summary)),
+        _section("Validity", detail.validity_table(summary)),
         _section("Response lengths", tables.length_table(summary), curves.length_chart(study)),
         _section("Token fates", tables.fate_table(summary), bars.fate_chart(study)),
         _section("Timeline by worker", bars.timeline_chart(study)),

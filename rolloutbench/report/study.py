@@ -8,11 +8,10 @@ from rolloutbench.importers.load import REPORT_FILE, SUMMARY_FILE, TABLE_FOLDER
 from rolloutbench.record.run import CrossingRule
 from rolloutbench.report import folder as files
 from rolloutbench.report.blocks import Section
-from rolloutbench.report.exports import table_files
+from rolloutbench.report.exports import plain_table, table_files
 from rolloutbench.report.json_output import json_text
 from rolloutbench.report.results import Summary
 from rolloutbench.report.sharing import without_paths
-from rolloutbench.report.steps import plain_table
 from rolloutbench.report.summary import summarize
 from rolloutbench.report.trace import as_trace
 

@@ -72,10 +72,8 @@ def house_style() -> AbstractContextManager[None]:
 
 def arm_colours(study: Study) -> dict[Arm, str]:
     """Where arms outnumber the colours, the subject and the shortest stacks of methods get them."""
-    ranked = sorted(study.arms[1:], key=lambda arm: (arm is not study.subject, len(arm.methods)))[
-        : len(ARM_COLOURS) - 1
-    ]
-    coloured = [arm for arm in study.arms if arm is study.baseline or arm in ranked]
+    ranked = sorted(study.arms[1:], key=lambda arm: (arm is not study.subject, len(arm.methods)))
+    coloured = sorted([study.baseline, *ranked][: len(ARM_COLOURS)], key=study.arms.index)
     return dict.fromkeys(study.arms, CROWD) | dict(zip(coloured, ARM_COLOURS, strict=False))
 
 

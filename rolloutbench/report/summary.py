@@ -84,8 +84,7 @@ def summarize(study: Study) -> Summary:
 
 
 def _arm(study: Study, arm: Arm) -> ArmSummary:
-    comparison = study.comparisons.get(arm.name)
-    gains = comparison.gains if comparison else {}
+    gains = study.gains(arm)
     reliable = all(run.timing_reliable for run in (*study.baseline.runs, *arm.runs))
     return ArmSummary(
         roles=arm.roles,
@@ -100,7 +99,7 @@ def _arm(study: Study, arm: Arm) -> ArmSummary:
         activations=total_activations(arm.runs),
         inert=bool(arm.inert),
         differences=_differences(study, arm),
-        checklist=checklist(study.baseline.runs, [(arm.runs, gains)] if comparison else []),
+        checklist=checklist(study.baseline.runs, [(arm.runs, gains)] if gains else []),
         reached=count_reached(arm.replicates, study.quality),
         gains=gains,
         runs=[describe_run(run, study.quality) for run in arm.runs],

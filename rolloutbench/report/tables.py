@@ -1,10 +1,11 @@
 """The tables of a report's head, made from the summary alone."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from statistics import fmean, median
+from collections.abc import Callable, Mapping, Sequence
+from statistics import median
 
 from rolloutbench.analysis.checklist import Item
+from rolloutbench.analysis.contrasts import mean
 from rolloutbench.analysis.describe import GENERATED, IDLE, CostToQuality, RunSummary, Spend
 from rolloutbench.analysis.gains import GainName
 from rolloutbench.report import words
@@ -42,22 +43,6 @@ def arm_label(name: str, arm: ArmSummary) -> str:
     return f"{name}\n(inert)" if arm.inert else name
 
 
-def finished_runs(arm: ArmSummary) -> list[RunSummary]:
-    return [run for run in arm.runs if run.finished]
-
-
-def mean(values: Iterable[float | None]) -> float | None:
-    """Unknown if any value is."""
-    return fmean(known) if (known := _all_known(values)) else None
-
-
-def _all_known(values: Iterable[float | None]) -> list[float]:
-    """Empty if any is unknown."""
-    given = list(values)
-    known = [value for value in given if value is not None]
-    return known if len(known) == len(given) else []
-
-
 def over(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 
@@ -75,45 +60,32 @@ def phase_cells(runs: Sequence[RunSummary]) -> list[str]:
 
 
 def phase_table(summary: Summary) -> Table:
-    return Table(
-        "Phase split",
-        ["arm", "s/step", *Phase, "idle"],
-        _rows(summary, phase_cells),
-        PHASE_NOTE,
-    )
+    rows = _rows(summary, phase_cells)
+    return Table("Phase split", ["arm", "s/step", *Phase, "idle"], rows, PHASE_NOTE)
 
 
 def gain_tables(summary: Summary) -> list[Table]:
+    """With a target, the table of gains per step is left out where none is known."""
     arms = {name: arm for name, arm in summary.arms.items() if arm.gains}
-    groups = [("Gains per step", STEP_GAINS)]
-    if summary.quality is not None:
-        groups.append((f"Gains to quality {summary.quality:g}", QUALITY_GAINS))
-    tables = []
-    for title, labels in groups if arms else []:
-        shown = [
-            key
-            for key in labels
-            if key != "money" or any(arm.gains[key].ratio for arm in arms.values())
-        ]
+    known = {key for arm in arms.values() for key, gain in arm.gains.items() if gain.ratio}
+
+    def table(title: str, labels: Mapping[GainName, str], note: str) -> Table:
+        keys = [key for key in labels if key is not GainName.MONEY or key in known]
         rows = [
-            [
-                arm_label(name, arm),
-                str(arm.gains[shown[0]].n),
-                *(words.gain_cell(arm.gains[key]) for key in shown),
-            ]
+            [arm_label(name, arm), str(gains[0].n), *map(words.gain_cell, gains)]
             for name, arm in arms.items()
+            if (gains := [arm.gains[key] for key in keys])
         ]
-        note = (
-            "Baseline cost over the arm's, so above 1 is better; 95% intervals in brackets."
-            if labels is STEP_GAINS
-            else "To quality = algorithmic (tokens needed) x system (cost of a token)."
-        )
-        known = any(arm.gains[key].ratio for arm in arms.values() for key in shown)
-        if known or title == groups[-1][0]:
-            tables.append(
-                Table(title, ["arm", "runs", *(labels[key] for key in shown)], rows, note)
-            )
-    return tables
+        return Table(title, ["arm", "runs", *(labels[key] for key in keys)], rows, note)
+
+    tables = []
+    if summary.quality is None or known & STEP_GAINS.keys():
+        note = "Baseline cost over the arm's, so above 1 is better; 95% intervals in brackets."
+        tables.append(table("Gains per step", STEP_GAINS, note))
+    if summary.quality is not None:
+        note = "To quality = algorithmic (tokens needed) x system (cost of a token)."
+        tables.append(table(f"Gains to quality {summary.quality:g}", QUALITY_GAINS, note))
+    return tables if arms else []
 
 
 def pace_lines(summary: Summary) -> list[str]:
@@ -161,7 +133,8 @@ def median_cost_cell(
             math.inf if _met(cost, crossing) is False else getattr(pick(cost), key, None)
             for cost in costs
         ]
-        return median(known) if (known := _all_known(values)) else None
+        known = [value for value in values if value is not None]
+        return median(known) if 0 < len(known) == len(values) else None
 
     at, before = middle(lambda cost: cost), middle(lambda cost: cost.before)
     if at is None or math.isinf(at):
@@ -231,14 +204,8 @@ def arms_table(summary: Summary) -> Table:
         ]
         for name, arm in summary.arms.items()
     ]
-    columns = [
-        "arm",
-        "guarantee",
-        "times acted",
-        "parameters",
-        "other settings unlike the baseline's",
-    ]
-    return Table("Arms", columns, rows, prose=True)
+    columns = ["guarantee", "times acted", "parameters", "other settings unlike the baseline's"]
+    return Table("Arms", ["arm", *columns], rows, prose=True)
 
 
 def fate_cells(runs: Sequence[RunSummary]) -> list[str]:
@@ -257,32 +224,27 @@ def fate_table(summary: Summary) -> Table:
 
 
 def length_table(summary: Summary) -> Table:
-    columns: dict[str, tuple[str, Callable[[float | None], str]]] = {
-        "median": ("median", words.number),
-        "mean": ("mean", words.number),
-        "p99": ("99th percentile", words.number),
-        "coefficient_of_variation": ("variation", words.number),
-        "truncated_share": ("truncated", words.percent),
-        "aborted_share": ("aborted", words.percent),
-    }
-
     def cells(runs: Sequence[RunSummary]) -> list[str]:
-        return [
-            write(mean(getattr(run.lengths, key, None) for run in runs))
-            for key, (_, write) in columns.items()
-        ]
+        def of(key: str) -> float | None:
+            return mean(getattr(run.lengths, key, None) for run in runs)
+
+        sizes = map(of, ("median", "mean", "p99", "coefficient_of_variation"))
+        shares = map(of, ("truncated_share", "aborted_share"))
+        return [*map(words.number, sizes), *map(words.percent, shares)]
 
     return Table(
         "Response lengths",
-        ["arm", *(label for label, _ in columns.values())],
+        ["arm", "median", "mean", "99th percentile", "variation", "truncated", "aborted"],
         _rows(summary, cells),
         "Tokens, averaged over runs. Variation is the standard deviation over the mean.",
     )
 
 
 def _rows(summary: Summary, cells: Callable[[Sequence[RunSummary]], list[str]]) -> list[list[str]]:
-    arms = summary.arms.items()
-    return [[arm_label(name, arm), *cells(finished_runs(arm))] for name, arm in arms]
+    return [
+        [arm_label(name, arm), *cells([run for run in arm.runs if run.finished])]
+        for name, arm in summary.arms.items()
+    ]
 
 
 def _quality(runs: Sequence[RunSummary], key: str) -> str:

@@ -8,7 +8,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from rolloutbench.analysis.describe import RunSummary
-from rolloutbench.report import detail_tables, logs, tables, words
+from rolloutbench.report import detail, logs, tables, words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.comparison import composition_section
 from rolloutbench.report.conduct import conduct_words, tuning_table
@@ -22,7 +22,7 @@ def print_study(summary: Summary) -> None:
     """The closing tables, with the verdict last, where it stays on the screen."""
     _print_head(summary)
     if summary.quality is None:
-        print_tables(detail_tables.target_table(summary.targets, summary.currency))
+        print_tables(detail.target_table(summary.targets, summary.currency))
     for finding, found, text in in_summary(summary):
         print_tables(*finding.tables(found))
         say(text + "\n")
@@ -34,8 +34,8 @@ def print_comparison(summary: Summary) -> None:
     _print_head(summary)
     print_tables(
         logs.clock_table(summary),
-        detail_tables.target_table(summary.targets, summary.currency),
-        detail_tables.headline_table(summary),
+        detail.target_table(summary.targets, summary.currency),
+        detail.headline_table(summary),
         *exploration_tables(summary.exploration)[:1],
         tables.checklist_table(summary.checklist),
     )
@@ -65,7 +65,7 @@ def _print_head(summary: Summary) -> None:
 def print_runs(shown: ShowResult) -> None:
     runs, columns = shown.runs, logs.by_run(shown.runs)
     currency = "device_seconds" if all(run.devices for run in runs) else "seconds"
-    ranged = detail_tables.target_table(shown.targets, currency, "run")
+    ranged = detail.target_table(shown.targets, currency, "run")
     print_tables(_overview(runs), _phases(runs), _fates(runs), _costs(runs), ranged)
     print_tables(logs.timer_table(columns))
     if source := logs.source_words(columns):

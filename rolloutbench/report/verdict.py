@@ -75,10 +75,10 @@ def _tally(study: Study) -> str:
     costs = {GainName.STEP: "in wall seconds per step"}
     if study.quality is not None:
         costs[GainName.TO_QUALITY] = f"in cost to quality {study.quality:g}"
-    acted = [study.comparisons[arm.name] for arm in study.arms[1:] if not arm.inert]
+    acted = [study.gains(arm) for arm in study.arms[1:] if not arm.inert]
     clauses = [
-        f"{sum(each.gains[name].above(1) for each in acted)} are cheaper and "
-        f"{sum(each.gains[name].below(1) for each in acted)} costlier {cost}"
+        f"{sum(each[name].above(1) for each in acted)} are cheaper and "
+        f"{sum(each[name].below(1) for each in acted)} costlier {cost}"
         for name, cost in costs.items()
     ]
     return (
@@ -110,16 +110,16 @@ def _on_gains(study: Study) -> str:
         unit, per_step, to_quality = "money", GainName.MONEY, _money_to_quality(study, arm)
     clauses = [_clause(comparison.gains[per_step], f"in {unit} per step", reliable)]
     amiss = why_incomparable([study.baseline.replicates, arm.replicates])
-    if comparison.quality is not None and not amiss:
-        early = any(met_before_training(run, comparison.quality) for run in runs)
-        clauses.append(_to_quality(comparison, to_quality, reliable, early))
+    if study.quality is not None and not amiss:
+        early = any(met_before_training(run, study.quality) for run in runs)
+        clauses.append(_to_quality(comparison, study.quality, to_quality, reliable, early))
         if not any(run.steps.count for run in runs):  # curves against time
             del clauses[0]
     opening = "Against" if reliable else "No verdict, because the timing is unreliable: against"
-    caveat = "; with no target, quality is not compared" if comparison.quality is None else ""
+    caveat = "; with no target, quality is not compared" if study.quality is None else ""
     if amiss:
         caveat = f"; quality is not compared, because {amiss}"
-    elif fallen := sum(bool(relapse(run, comparison.quality)) for run in arm.replicates):
+    elif fallen := sum(bool(relapse(run, study.quality)) for run in arm.replicates):
         caveat = f"; but in {words.count(fallen, 'run')} it falls back well under that quality"
     return (
         f"{opening} the baseline, {arm.name} {' and '.join(clauses)}, from {evidence}, "
@@ -143,11 +143,9 @@ def _clause(gain: Gain, cost: str, reliable: bool) -> str:
     if interval is None or not reliable:
         return f"has a ratio of {words.ratio(gain.ratio)} {cost} ({spread})"
     verb = "looks" if gain.exploratory else "is"
-    claim = "shows no clear difference"
-    if gain.above(1) or gain.below(1):
-        claim = f"{verb} {'cheaper' if gain.above(1) else 'costlier'}"
+    claim = {1: f"{verb} cheaper", 0: "shows no clear difference", -1: f"{verb} costlier"}
     point = "" if gain.ratio is None else f"gain {words.ratio(gain.ratio)}, "
-    return f"{claim} {cost} ({point}{spread})"
+    return f"{claim[gain.side]} {cost} ({point}{spread})"
 
 
 def _money_to_quality(study: Study, arm: Arm) -> Gain:
@@ -159,8 +157,10 @@ def _money_to_quality(study: Study, arm: Arm) -> Gain:
     return estimate_gain([over], [under], confidence_for(study.runs, CONFIDENCE))
 
 
-def _to_quality(comparison: ArmGains, gain: Gain, reliable: bool, early: bool) -> str:
-    target = f"quality {comparison.quality:g}"
+def _to_quality(
+    comparison: ArmGains, quality: float, gain: Gain, reliable: bool, early: bool
+) -> str:
+    target = f"quality {quality:g}"
     if early:
         return f"has no ratio to {target}, which is met before training"
     clause = _clause(gain, f"in cost to {target}", reliable)

@@ -49,9 +49,17 @@ def level(confidence: float) -> str:
     return f"{confidence * 100:.4g}%"
 
 
-def gain_cell(gain: Gain) -> str:
-    interval = bounds(gain)
-    return ratio(gain.ratio) + (f"\n({interval.replace(' to ', '-')})" if interval else "")
+def glossed(cell: str, gloss: str | None) -> str:
+    return f"{cell}\n({gloss})" if gloss else cell
+
+
+def gain_cell(gain: Gain | None) -> str:
+    """Empty for the baseline, which has no gain."""
+    return glossed(ratio(gain.ratio), (bounds(gain) or "").replace(" to ", "-")) if gain else ""
+
+
+def capital(clause: str) -> str:
+    return clause[0].upper() + clause[1:]
 
 
 def count(n: int, noun: str) -> str:
@@ -62,11 +70,16 @@ def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def difference(found: Difference) -> str:
-    ours, theirs = (
-        " or ".join("unknown" if value is None else str(value) for value in side)
+def sides(found: Difference, missing: str) -> list[str]:
+    """The baseline's values, and the candidate's."""
+    return [
+        " or ".join(missing if value is None else str(value) for value in side)
         for side in (found.baseline, found.candidate)
-    )
+    ]
+
+
+def difference(found: Difference) -> str:
+    ours, theirs = sides(found, "unknown")
     return f"{found.key} is {theirs}, not {ours}"
 
 

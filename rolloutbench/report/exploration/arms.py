@@ -11,7 +11,7 @@ from rolloutbench.analysis.exploration.arms import (
 )
 from rolloutbench.analysis.exploration.lucky import RARE
 from rolloutbench.report import words
-from rolloutbench.report.blocks import Table
+from rolloutbench.report.blocks import Table, tabulate
 
 _BRACKETS = (
     "In this section, figures are means over runs. Under each: the difference from the baseline, "
@@ -92,31 +92,19 @@ def exploration_tables(found: StudyExploration | None) -> list[Table]:
             "responses off or chooses prompts, this is not the policy's pass@k, and a difference "
             "may be the choosing alone.",
         ),
-        Table(
+        tabulate(
             "Variety in training",
-            [
-                "arm",
-                "group size",
-                "entropy",
-                "pairs that differ",
-                "zero variance",
-                "tokens on them",
-                "lucky groups",
-                "of those, discarded",
-            ],
-            [
-                [
-                    arm.arm,
-                    words.number(arm.group_size),
-                    _cell(arm.entropy),
-                    _cell(arm.differing_pairs, words.percent),
-                    _cell(arm.degenerate_share, words.percent),
-                    _cell(arm.degenerate_token_share, words.percent),
-                    _cell(arm.lucky, _tenths),
-                    _cell(arm.lucky_discarded_share, words.percent),
-                ]
-                for arm in arms
-            ],
+            arms,
+            {
+                "arm": lambda arm: arm.arm,
+                "group size": lambda arm: words.number(arm.group_size),
+                "entropy": lambda arm: _cell(arm.entropy),
+                "pairs that differ": lambda arm: _cell(arm.differing_pairs, words.percent),
+                "zero variance": lambda arm: _cell(arm.degenerate_share, words.percent),
+                "tokens on them": lambda arm: _cell(arm.degenerate_token_share, words.percent),
+                "lucky groups": lambda arm: _cell(arm.lucky, _tenths),
+                "of those, discarded": lambda arm: _cell(arm.lucky_discarded_share, words.percent),
+            },
             f"{late} Entropy is in nats a token. Pairs that differ is the chance that two "
             "responses of a group are not the same. A zero-variance group has one reward, so "
             "no gradient. Lucky groups are counted over the whole run: each has a success on a "

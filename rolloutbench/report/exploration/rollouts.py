@@ -7,7 +7,7 @@ from rolloutbench.analysis.exploration.lucky import RARE, LuckyListing
 from rolloutbench.analysis.exploration.survey import ExploreResult
 from rolloutbench.analysis.exploration.tally import GroupFigures
 from rolloutbench.report import words
-from rolloutbench.report.blocks import Table
+from rolloutbench.report.blocks import Table, tabulate
 from rolloutbench.report.terminal import print_tables, say, warn
 
 MAX_COLUMNS = 4  # values of k in a table that has other columns
@@ -95,17 +95,11 @@ def _groups(found: ExploreResult) -> Table:
 
 
 def _held_out(runs: Sequence[HeldOut]) -> Table:
+    def change(run: HeldOut, k: int) -> str:
+        return " to ".join(words.fixed(run.by_step[end].pass_at_k.get(k)) for end in (0, -1))
+
     ks = _some_ks(max((list(run.pass_at_k) for run in runs), key=len, default=[]))
-    rows = [
-        [
-            run.run,
-            *(
-                " to ".join(words.fixed(run.by_step[end].pass_at_k.get(k)) for end in (0, -1))
-                for k in ks
-            ),
-        ]
-        for run in runs
-    ]
+    rows = [[run.run, *(change(run, k) for k in ks)] for run in runs]
     note = "From the first evaluation to the last."
     if all(run.samples == 1 for run in runs):
         note += " For k above 1, set train.eval_samples, and a temperature above 0."
@@ -155,18 +149,16 @@ def _lucky(lucky: LuckyListing) -> Table:
 
 def _events(lucky: LuckyListing, named: bool) -> Table:
     events = lucky.events[:SHOWN_EVENTS]
-    return Table(
+    return tabulate(
         "The first of them",
-        ["prompt", "step", "successes", "fate", "until then", "afterwards"],
-        [
-            [
-                str(event.prompt_id)[:40] + (f"\n{event.run}" if named else ""),
-                words.number(event.step),
-                f"{event.successes} of {event.samples}",
-                event.outcome,
-                *map(words.fixed, (event.pass_rate_until, event.pass_rate_after)),
-            ]
-            for event in events
-        ],
+        events,
+        {
+            "prompt": lambda event: str(event.prompt_id)[:40] + f"\n{event.run}" * named,
+            "step": lambda event: words.number(event.step),
+            "successes": lambda event: f"{event.successes} of {event.samples}",
+            "fate": lambda event: event.outcome,
+            "until then": lambda event: words.fixed(event.pass_rate_until),
+            "afterwards": lambda event: words.fixed(event.pass_rate_after),
+        },
         f"--json lists {len(lucky.events):,}." if len(lucky.events) > len(events) else "",
     )

@@ -41,8 +41,7 @@ def contrast_phrase(contrast: Contrast) -> str:
 
 
 def contrast_cell(contrast: Contrast) -> str:
-    interval = _between(contrast)
-    return signed(contrast.difference) + (f"\n({interval})" if interval else "")
+    return words.glossed(signed(contrast.difference), _between(contrast))
 
 
 def gain_phrase(gain: Gain) -> str:
@@ -50,10 +49,6 @@ def gain_phrase(gain: Gain) -> str:
     if gain.ratio is None:
         return interval or "unknown"
     return f"{words.ratio(gain.ratio)} ({interval or 'no interval'})"
-
-
-def sentence(clause: str) -> str:
-    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def evidence(n: int) -> str:

@@ -54,13 +54,9 @@ def _acceptance(study: Study, rows: Sequence[Acceptance]) -> list[Chart]:
         return []
     figure = new_figure()
     axes = figure.subplots()
-    for key, name, look in (
-        ("acceptance", "frozen drafts", "o-"),
-        ("refreshed_acceptance", "refreshed control", "s--"),
-    ):
-        rates = np.array([getattr(row, key) for row in rows], float)
-        colour = ARM_COLOURS[-1] if key == "acceptance" else MUTED
-        axes.plot(rates, look, color=colour, label=name, markersize=4.5, clip_on=False)
+    frozen, refreshed = np.array([(r.acceptance, r.refreshed_acceptance) for r in rows], float).T
+    axes.plot(frozen, "o-", color=ARM_COLOURS[-1], label="frozen drafts", ms=4.5, clip_on=False)
+    axes.plot(refreshed, "s--", color=MUTED, label="refreshed control", ms=4.5, clip_on=False)
     axes.set_xticks(range(len(rows)), [str(row.drift) for row in rows])
     axes.set(xlabel="updates since the drafts were frozen", ylabel="acceptance", ylim=(0, 1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -143,10 +139,8 @@ def _ladder(study: Study, entries: Sequence[PairInteraction], name: GainName) ->
 def _heat_map(study: Study, entries: Sequence[PairInteraction], name: GainName) -> Chart | None:
     if all(entry.by_gain[name].delta.ratio is None for entry in entries):
         return None
-    columns, rows = (
-        list(dict.fromkeys(e.a for e in entries)),
-        list(dict.fromkeys(e.b for e in entries)),
-    )
+    columns = list(dict.fromkeys(entry.a for entry in entries))
+    rows = list(dict.fromkeys(entry.b for entry in entries))
     reach = math.log(HEAT_REACH)
     scale = ScalarMappable(Normalize(-reach, reach, clip=True), "PuOr")
     figure = new_figure(1.0 + 0.5 * len(rows), FULL_INCHES)
@@ -183,16 +177,13 @@ def _staleness(study: Study, rows: Sequence[AtBound]) -> list[Chart]:
         return []
     arms = _named(study)
     figure = new_figure(3.7, FULL_INCHES)
-    quality, *others = figure.subplots(1, 3, sharex=True, width_ratios=[2, 1, 1])
+    quality, ess, rate = figure.subplots(1, 3, sharex=True, width_ratios=[2, 1, 1])
+    panels = {"quality": quality, "effective_sample_size": ess, "tokens_per_second": rate}
     for index, (name, line) in enumerate(series(rows).items()):
         line = sorted((r for r in line if r.mean_lag is not None), key=lambda r: r.mean_lag or 0)
         lags, colour = [row.mean_lag for row in line], PART_COLOURS[(2, 1, 0, 3)[index % 4]]
         look = "o-" if index % 2 == 0 else "s--"
-        for axes, key in zip(
-            (quality, *others),
-            ("quality", "effective_sample_size", "tokens_per_second"),
-            strict=True,
-        ):
+        for key, axes in panels.items():
             values = np.array([getattr(row, key) for row in line], float)
             shown = label(name, 40) if axes is quality else None
             axes.plot(lags, values, look, color=colour, ms=4.5, label=shown)
@@ -202,11 +193,11 @@ def _staleness(study: Study, rows: Sequence[AtBound]) -> list[Chart]:
     if (synchronous := mean_of(final_qualities(study.baseline.runs))) is not None:
         quality.axhline(synchronous, color=MUTED, linewidth=1.1, linestyle=":", label="baseline")
     titles = ("final quality", "effective sample size", "generated tokens a second")
-    for axes, title in zip((quality, *others), titles, strict=True):
+    for axes, title in zip(panels.values(), titles, strict=True):
         axes.set(title=title, xlabel="mean lag, versions")
         axes.ticklabel_format(axis="y", useOffset=False)
-    others[0].set_ylim(0, 1.05)
-    others[1].set_ylim(bottom=0)
+    ess.set_ylim(0, 1.05)
+    rate.set_ylim(bottom=0)
     figure.legend(loc="outside upper center", ncols=3)
     caption = (
         "Against the lag that trained tokens really had; each point is one bound. Faint dots are "
@@ -240,9 +231,8 @@ def _ranking(study: Study, entries: Sequence[MatchedCost]) -> list[Chart]:
 
 def _leads(axes: Axes, rows: Sequence[Standing], colour: str, name: str | None) -> None:
     marks = [row.at for row in rows]
-    middle, low, high = np.array(
-        [(r.lead.difference, r.lead.low, r.lead.high) for r in rows], float
-    ).T
+    leads = [(row.lead.difference, row.lead.low, row.lead.high) for row in rows]
+    middle, low, high = np.array(leads, float).T
     axes.vlines(marks, low, high, color=colour, linewidth=1.2, alpha=0.6)
     axes.plot(marks, middle, "o-", color=colour, ms=5, label=name)
 

@@ -16,7 +16,7 @@ from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.study import Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
-from rolloutbench.report.findings.base import Finding, evidence, gain_phrase, sentence
+from rolloutbench.report.findings.base import Finding, evidence, gain_phrase
 from rolloutbench.report.verdict import Answer
 
 MAX_PAIRS_IN_WORDS = 3
@@ -87,7 +87,7 @@ def _words(entries: Sequence[PairInteraction]) -> str:
         return "The study has no pair of distinct methods with an arm for each and one for both."
     n = evidence(min(entry.delta.n for entry in entries))
     if len(entries) > MAX_PAIRS_IN_WORDS:
-        return " ".join([sentence(_tally(entries)), *_notable(entries), n])
+        return " ".join([f"{words.capital(_tally(entries))}.", *_notable(entries), n])
     said = []
     for entry in entries:
         verdicts = [
@@ -120,7 +120,7 @@ def _answer(study: Study, entries: Sequence[PairInteraction]) -> Answer | None:
     if not entries:
         return None
     if not climbs(entries):
-        return Answer(sentence(_tally(entries)).removesuffix("."))
+        return Answer(words.capital(_tally(entries)))
     first, clauses = entries[0].a, []
     idle = {method for arm in study.arms for method in arm.inert}
     for name in entries[0].by_gain:

@@ -2,21 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
-from rolloutbench.analysis.contrasts import Contrast
+from rolloutbench.analysis.contrasts import Contrast, mean
 from rolloutbench.analysis.cost import Currency
 from rolloutbench.analysis.matched import Standing, priced_apart, ranking_change, standings
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
-from rolloutbench.report.findings.base import (
-    Finding,
-    contrast_cell,
-    contrast_phrase,
-    evidence,
-    sentence,
-)
+from rolloutbench.report.findings.base import Finding, contrast_cell, contrast_phrase, evidence
 from rolloutbench.report.verdict import Answer
 
 SPEND = {"device_seconds": "device-seconds", "money": "money"}
@@ -53,13 +46,8 @@ def _against_baseline(study: Study, arm: Arm) -> MatchedCost:
     changed, clear = (
         ranking_change(by_step[-1].lead, by_spend[-1].lead) if by_step else (None, None)
     )
-    inert, steps = arm.inert, MeanSteps(_steps(baseline), _steps(arm))
-    return MatchedCost(arm.name, changed, clear, currency, inert, steps, by_step, by_spend)
-
-
-def _steps(arm: Arm) -> float | None:
-    counts = [run.steps.count for run in arm.replicates]
-    return fmean(counts) if counts else None
+    steps = MeanSteps(*(mean(r.steps.count for r in each.replicates) for each in (baseline, arm)))
+    return MatchedCost(arm.name, changed, clear, currency, arm.inert, steps, by_step, by_spend)
 
 
 def _changed(entries: Sequence[MatchedCost]) -> bool | None:
@@ -94,7 +82,7 @@ def _conclusion(entry: MatchedCost) -> str:
 def _words(entries: Sequence[MatchedCost]) -> str:
     said = []
     for entry in entries:
-        said.append(sentence(_conclusion(entry)))
+        said.append(f"{words.capital(_conclusion(entry))}.")
         if entry.at_steps:
             ours, theirs = map(words.number, (entry.steps.baseline, entry.steps.candidate))
             said.append(f"It took {theirs} steps on average, and the baseline {ours}.")
@@ -105,35 +93,27 @@ def _words(entries: Sequence[MatchedCost]) -> str:
 
 
 def _answer(study: Study, entries: Sequence[MatchedCost]) -> Answer | None:
-    if not entries:
-        return None
-    return Answer(sentence("; ".join(map(_conclusion, entries))).removesuffix("."))
+    return Answer(words.capital("; ".join(map(_conclusion, entries)))) if entries else None
 
 
-def _tables(entries: Sequence[MatchedCost]) -> list[Table]:
-    return [
-        Table(
-            f"Quality of {entry.arm} at common steps and budgets",
-            ["at equal", "amount", "baseline", "arm", "arm's lead"],
-            [
-                [
-                    unit,
-                    words.number(row.at),
-                    words.fixed(row.baseline),
-                    words.fixed(row.candidate),
-                    contrast_cell(row.lead),
-                ]
-                for rows, unit in (
-                    (entry.at_steps, "steps"),
-                    (entry.at_budgets, SPEND[entry.currency]),
-                )
-                for row in rows
-            ],
-            "Means over seeds, interpolated between evaluations, with 95% intervals. The ranking "
-            "is read at the last row of each kind.",
-        )
-        for entry in entries
+def _table(entry: MatchedCost) -> Table:
+    rows = [
+        [
+            unit,
+            words.number(row.at),
+            *map(words.fixed, (row.baseline, row.candidate)),
+            contrast_cell(row.lead),
+        ]
+        for unit, marks in (("steps", entry.at_steps), (SPEND[entry.currency], entry.at_budgets))
+        for row in marks
     ]
+    return Table(
+        f"Quality of {entry.arm} at common steps and budgets",
+        ["at equal", "amount", "baseline", "arm", "arm's lead"],
+        rows,
+        "Means over seeds, interpolated between evaluations, with 95% intervals. The ranking "
+        "is read at the last row of each kind.",
+    )
 
 
 FINDING = Finding(
@@ -141,8 +121,8 @@ FINDING = Finding(
     "Quality for the same spend",
     _compute,
     _words,
-    _tables,
+    lambda entries: list(map(_table, entries)),
     _answer,
-    "matched_cost",
-    _changed,
+    detail_key="matched_cost",
+    brief=_changed,
 )

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from rolloutbench.analysis.contrasts import (
     Contrast,
     contrast,
     final_qualities,
+    mean,
     mean_of,
     shared_confidence,
 )
@@ -18,14 +18,8 @@ from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.analysis.targets import finite
 from rolloutbench.analysis.validity import mean_validity, run_validity
 from rolloutbench.report import words
-from rolloutbench.report.blocks import Table
-from rolloutbench.report.findings.base import (
-    Finding,
-    contrast_cell,
-    contrast_phrase,
-    evidence,
-    sentence,
-)
+from rolloutbench.report.blocks import Columns, Table, tabulate
+from rolloutbench.report.findings.base import Finding, contrast_cell, contrast_phrase, evidence
 from rolloutbench.report.verdict import Answer
 
 _CORRECTION = "train.correction"
@@ -76,12 +70,12 @@ def _compute(study: Study) -> list[AtBound]:
 
 
 def _at(study: Study, arm: Arm, bound: int, reference: Arm, confidence: float) -> AtBound:
-    change = contrast(final_qualities(arm.runs), final_qualities(reference.runs), confidence)
-    runs = arm.replicates
+    runs, finals = arm.replicates, final_qualities(arm.runs)
+    change = contrast(finals, final_qualities(reference.runs), confidence)
     validity = mean_validity([run_validity(run) for run in runs])
     correction = runs[0].setup.settings.get(_CORRECTION)
     rates = [(run.generated_tokens or 0) / run.train_seconds for run in runs if run.train_seconds]
-    gains = study.gains(arm) if arm is not study.baseline else {}
+    gains = study.gains(arm)
     return AtBound(
         bound=bound,
         corrected=correction != "none",
@@ -90,10 +84,10 @@ def _at(study: Study, arm: Arm, bound: int, reference: Arm, confidence: float) -
         arm=arm.name,
         correction=correction,
         runs=len(runs),
-        tokens_per_second=fmean(rates) if rates else None,
+        tokens_per_second=mean(rates),
         effective_sample_size=validity.effective_sample_size,
-        quality=mean_of(final_qualities(runs)),
-        worst_quality=min(final_qualities(runs).values(), default=None),
+        quality=mean_of(finals),
+        worst_quality=min(finals.values(), default=None),
         reached=count_reached(runs, study.quality),
         cost_to_quality=finite(median_cost(runs, study.quality, Currency.DEVICE_SECONDS)),
         gains={n: gains[n] for n in (GainName.DEVICE_SECONDS, GainName.TO_QUALITY) if n in gains},
@@ -141,7 +135,7 @@ def _conclusion(rows: Sequence[AtBound]) -> str:
 def _words(rows: Sequence[AtBound]) -> str:
     if not rows:
         return "No arm with a bound on lag has a finished run."
-    said = [sentence(_conclusion(rows))]
+    said = [f"{words.capital(_conclusion(rows))}."]
     if any(row.max_lag for row in rows):
         said.append(
             "The intervals are widened for the number of bounds. A loss inside one is not ruled "
@@ -154,7 +148,7 @@ def _words(rows: Sequence[AtBound]) -> str:
 
 
 def _answer(study: Study, rows: Sequence[AtBound]) -> Answer | None:
-    return Answer(sentence(_conclusion(rows)).removesuffix(".")) if rows else None
+    return Answer(words.capital(_conclusion(rows))) if rows else None
 
 
 def _cost_cell(row: AtBound) -> str:
@@ -166,29 +160,23 @@ def _cost_cell(row: AtBound) -> str:
 
 
 def _tables(rows: Sequence[AtBound]) -> list[Table]:
-    columns = ["bound", "mean lag", "max lag", "tokens/s", "ESS", "quality", "change", "C(q)"]
+    columns: Columns[AtBound] = {
+        "bound": lambda row: str(row.bound),
+        "mean lag": lambda row: words.number(row.mean_lag),
+        "max lag": lambda row: words.number(row.max_lag),
+        "tokens/s": lambda row: words.number(row.tokens_per_second),
+        "ESS": lambda row: words.fixed(row.effective_sample_size),
+        "quality": lambda row: f"{words.fixed(row.quality)}\n({words.fixed(row.worst_quality)})",
+        "change": lambda row: contrast_cell(row.quality_change) if row.quality_change else "",
+        "C(q)": _cost_cell,
+    }
     note = (
         "Lag is in policy versions, over trained tokens. ESS is the effective sample size, as a "
         "share. Quality is the final mean, with the worst run in brackets, and change is from the "
         "least bound. C(q) is a median, in device-seconds."
     )
     return [
-        Table(
-            f"Staleness {name}",
-            columns,
-            [
-                [
-                    str(row.bound),
-                    *map(words.number, (row.mean_lag, row.max_lag, row.tokens_per_second)),
-                    words.fixed(row.effective_sample_size),
-                    f"{words.fixed(row.quality)}\n({words.fixed(row.worst_quality)})",
-                    contrast_cell(row.quality_change) if row.quality_change else "",
-                    _cost_cell(row),
-                ]
-                for row in line
-            ],
-            note if line[-1] is rows[-1] else "",
-        )
+        tabulate(f"Staleness {name}", line, columns, note if line[-1] is rows[-1] else "")
         for name, line in series(rows).items()
     ]
 
