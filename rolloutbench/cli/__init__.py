@@ -8,14 +8,11 @@ from rolloutbench import __version__
 from rolloutbench.cli.calibrate import calibrate
 from rolloutbench.cli.catalogue import catalogue
 from rolloutbench.cli.check import check
-from rolloutbench.cli.compare import compare
-from rolloutbench.cli.compose import compose
 from rolloutbench.cli.doctor import doctor
 from rolloutbench.cli.explore import explore
-from rolloutbench.cli.report import report
+from rolloutbench.cli.reading import compare, compose, report, show
 from rolloutbench.cli.run import run
 from rolloutbench.cli.schema import schema
-from rolloutbench.cli.show import show
 from rolloutbench.cli.simulate import simulate
 from rolloutbench.errors import InputError, RunError
 
@@ -30,18 +27,10 @@ def cli() -> None:
     """Does this technique really make reinforcement learning of language models cheaper?"""
 
 
-cli.add_command(run)
-cli.add_command(show)
-cli.add_command(compare)
-cli.add_command(compose)
-cli.add_command(report)
-cli.add_command(check)
-cli.add_command(explore)
-cli.add_command(catalogue)
-cli.add_command(calibrate)
-cli.add_command(simulate)
-cli.add_command(doctor)
-cli.add_command(schema)
+_MEASURING = (run, simulate, check, calibrate)
+_READING = (show, compare, compose, report, explore)
+for command in (*_MEASURING, *_READING, catalogue, doctor, schema):
+    cli.add_command(command)
 
 
 def main(args: list[str] | None = None) -> None:

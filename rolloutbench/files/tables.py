@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
@@ -118,11 +119,23 @@ def parse_rows(data: bytes, path: Path, expected: Collection[str]) -> DataTable:
     return replace(table, spellings=dict(zip(header.names, header.spellings, strict=True)))
 
 
+@contextmanager
+def reading_parquet(path: Path) -> Iterator[None]:
+    from pyarrow import ArrowException
+
+    try:
+        yield
+    except InputError:
+        raise
+    except (ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(f"{path}: damaged Parquet ({error}); write or copy it again") from None
+
+
 def _parquet(data: bytes, path: Path) -> tuple[list[str], Records]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    try:
+    with reading_parquet(path):
         file = pq.ParquetFile(pa.BufferReader(data))
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         if sum(group.total_byte_size for group in groups) > MAX_PARQUET_UNPACKED_BYTES:
@@ -130,12 +143,8 @@ def _parquet(data: bytes, path: Path) -> tuple[list[str], Records]:
             raise InputError(f"{path}: unpacks to more than the limit of {limit} MiB")
         names = file.schema_arrow.names
         _check_size(path, file.metadata.num_rows, len(names))
-        _names(names, str(path))
+        column_names(names, str(path))
         return names, enumerate(file.read(use_threads=False).to_pylist(), start=1)
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise InputError(f"{path}: damaged Parquet ({error}); write or copy it again") from None
 
 
 def _table(
@@ -145,13 +154,13 @@ def _table(
     records: Records,
     separator: str | None = None,
 ) -> DataTable:
-    columns = dict.fromkeys(filter(None, _names(names, str(path), expected)))
+    columns = dict.fromkeys(filter(None, column_names(names, str(path), expected)))
     rows, lines = [], []
     keys: list[str] = []
     for line, written in records:
         if not keys or list(written) != keys:
             keys = list(written)
-            names = _names(keys, f"{path}, row {line}", expected)
+            names = column_names(keys, f"{path}, row {line}", expected)
         row = {name: cell for name, cell in zip(names, written.values(), strict=True) if name}
         if not all(map(_is_empty, row.values())):
             columns.update(dict.fromkeys(row))
@@ -163,7 +172,7 @@ def _table(
     return DataTable(path, tuple(columns), rows, lines, separator, wanted)
 
 
-def _names(written: Iterable[str], where: str, expected: Collection[str] = ()) -> list[str]:
+def column_names(written: Iterable[str], where: str, expected: Collection[str] = ()) -> list[str]:
     names = [column_name(name, expected) for name in written]
     for name, count in Counter(filter(None, names)).items():
         if count > 1:

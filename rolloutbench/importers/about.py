@@ -1,5 +1,6 @@
 """What a user states about logs, in a side file or with --about. docs/logs.md has the keys."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -65,22 +66,14 @@ def read_about(folders: Sequence[Path], given: Sequence[str]) -> About:
     found = [str(folder / SIDE_FILE) for folder in folders if (folder / SIDE_FILE).is_file()]
     stated: dict[str, Any] = {}
     for entry in (*found, *given):
-        if "=" in entry and not _is_file(entry):
-            layer = validate(
-                About, override({}, dict([parse_assignment(entry, "--about")])), "--about"
-            )
+        if "=" in entry and not os.path.isfile(entry):  # noqa: PTH113 (Path fails on a long name)
+            assigned = override({}, dict([parse_assignment(entry, "--about")]))
+            layer = validate(About, assigned, "--about")
         else:
             layer = validate(About, read_toml(Path(entry)), entry)
         for key, value in layer.model_dump(exclude_unset=True).items():
             stated[key] = stated.get(key, {}) | value if isinstance(value, dict) else value
     return About.model_validate(stated)
-
-
-def _is_file(entry: str) -> bool:
-    try:
-        return Path(entry).is_file()
-    except OSError:  # too long for a name
-        return False
 
 
 def with_facts(run: Run, facts: Facts, devices: int | None = None) -> Run:
@@ -92,6 +85,7 @@ def with_facts(run: Run, facts: Facts, devices: int | None = None) -> Run:
     stated = {name: value for name in names if (value := getattr(facts, name)) is not None}
     setup = replace(run.setup, **stated)
     compared = {"devices": devices, "model": facts.model, "hardware": setup.hardware}
+    compared = {key: value for key, value in compared.items() if value}
     price = facts.price_per_device_hour
     held_out = run.metric not in (None, STAND_IN)
     return replace(
@@ -101,8 +95,6 @@ def with_facts(run: Run, facts: Facts, devices: int | None = None) -> Run:
         seed=run.seed if facts.seed is None else facts.seed,
         devices=devices,
         overlapped=run.overlapped if facts.overlapped is None else facts.overlapped,
-        setup=replace(
-            setup, settings={**setup.settings, **{k: v for k, v in compared.items() if v}}
-        ),
+        setup=replace(setup, settings={**setup.settings, **compared}),
         warnings=warnings,
     )

@@ -40,11 +40,7 @@ class Accounts:
     warnings: tuple[str, ...]
 
 
-def account(sheet: Sheet, keymap: KeyMap, overlapped: bool) -> Accounts:
-    return _Accountant(sheet, keymap, overlapped).settle()
-
-
-class _Accountant:
+class Accountant:
     def __init__(self, sheet: Sheet, keymap: KeyMap, overlapped: bool) -> None:
         self.sheet, self.keymap, self.overlapped = sheet, keymap, overlapped
         self.warnings: list[str] = []
@@ -134,16 +130,14 @@ class _Accountant:
         known = self._total(*_PHASES, *_PAUSES)[timed].sum() >= COVERED * self.step[timed].sum()
         summed = complete & ~timed & known
         if self.step_key and summed.any():
-            self.warnings.append(
-                f"Step {sheet.step[summed][0]} has no step timer, so its phases are added up"
-                + (f"; likewise {summed.sum() - 1:,} more." if summed.sum() > 1 else ".")
-            )
+            self._warn_of(summed, "has no step timer, so its phases are added up")
         if (left := partial & ~timed & ~summed).any():
-            self.warnings.append(
-                f"Step {sheet.step[left][0]} has only some of its timers, and is left out"
-                + (f"; likewise {left.sum() - 1:,} more." if left.sum() > 1 else ".")
-            )
+            self._warn_of(left, "has only some of its timers, and is left out")
         return self._without_echoes(timed | summed)
+
+    def _warn_of(self, rows: Mask, problem: str) -> None:
+        more = f"; likewise {rows.sum() - 1:,} more" if rows.sum() > 1 else ""
+        self.warnings.append(f"Step {self.sheet.step[rows][0]} {problem}{more}.")
 
     def _without_echoes(self, timed: Mask) -> Mask:
         """Steps that nearly all come twice in a row are two processes logging, and no restarts."""

@@ -45,10 +45,9 @@ def load_runs(
             "`rolloutbench run` wrote"
         )
     if pattern is not None:
-        names = ", ".join(run.name for run in runs[:12]) + (", ..." if len(runs) > 12 else "")
-        runs = [run for run in runs if _matches(run.name, pattern)]
-        if not runs:
-            raise InputError(f'{place}: no run\'s name matches "{pattern}"; it holds {names}')
+        names = [run.name for run in runs]
+        if not (runs := [run for run in runs if _matches(run.name, pattern)]):
+            raise none_picked(place, pattern, names)
     return [_with_devices(run, devices) for run in runs]
 
 
@@ -121,6 +120,11 @@ def _matches(name: str, pattern: str) -> bool:
     """A pattern may leave out the seed, so that an arm's name picks all of its runs."""
     names = (name, re.sub(r"/seed-\d+$", "", name))
     return any(each == pattern or fnmatchcase(each, pattern) for each in names)
+
+
+def none_picked(where: object, pattern: str, names: Sequence[str]) -> InputError:
+    held = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    return InputError(f'{where}: no run\'s name matches "{pattern}"; it holds {held}')
 
 
 def _natural(name: str) -> str:

@@ -1,6 +1,5 @@
 """Makes a Run of one run's sheet, with an audit of how."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from rolloutbench.errors import some
 from rolloutbench.importers import configured, timeline
 from rolloutbench.importers.about import Facts
-from rolloutbench.importers.accounting import account
+from rolloutbench.importers.accounting import Accountant
 from rolloutbench.importers.containers.dumps import HARDWARE
 from rolloutbench.importers.containers.rows import TABLE
 from rolloutbench.importers.history import LoggedScore, place_evaluations, restart_warnings
@@ -24,7 +23,8 @@ from rolloutbench.types import Mode
 def make_run(sheet: Sheet, keymap: KeyMap, facts: Facts, metric: str | None) -> Run:
     config = sheet.config
     signs = above_zero(sheet, keymap.counts.overlap) or configured.is_asynchronous(config)
-    accounts = account(sheet, keymap, bool(signs) if facts.overlapped is None else facts.overlapped)
+    overlapped = bool(signs) if facts.overlapped is None else facts.overlapped
+    accounts = Accountant(sheet, keymap, overlapped).settle()
     stamped = not accounts.timed.any()
     if stamped and not sheet.stepless:
         accounts = timeline.without_timers(sheet, accounts)
@@ -62,7 +62,7 @@ def make_run(sheet: Sheet, keymap: KeyMap, facts: Facts, metric: str | None) -> 
     named_seed = seed_in(sheet.name)
     lengths = tokens.length[~np.isnan(tokens.length)]
     pauses = {role: float(seconds.sum()) for role, seconds in accounts.pauses.items()}
-    unaccounted = accounts.unaccounted
+    unaccounted, processed = accounts.unaccounted, steps.processed
     quality_key = sheet.keys[choice.key] if choice.key else None
     return Run(
         name=sheet.name,
@@ -73,7 +73,7 @@ def make_run(sheet: Sheet, keymap: KeyMap, facts: Facts, metric: str | None) -> 
         metric=quality_key if choice.held_out else STAND_IN,
         devices=devices,
         overlapped=accounts.overlapped,
-        side_tokens=dict(_side_tokens(steps)),
+        side_tokens={} if processed is None else {"prompt_and_response": sum(processed.tolist())},
         checkpoint_s=pauses.get(Role.CHECKPOINT),
         eval_s=pauses.get(Role.EVALUATION),
         setup=replace(
@@ -130,8 +130,3 @@ def _implied_devices(sheet: Sheet, keymap: KeyMap) -> int | None:
     counts = column(sheet, keymap.counts.batch_tokens) / np.where(each > 1e-9, each, np.nan)
     found = np.unique(counts[~np.isnan(counts)].round())
     return int(found[0]) if len(found) == 1 and found[0] else None
-
-
-def _side_tokens(steps: Steps) -> Iterator[tuple[str, int]]:
-    if steps.processed is not None:
-        yield "prompt_and_response", sum(steps.processed.tolist())

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from rolloutbench.errors import InputError
 from rolloutbench.files.delimited import column_name
+from rolloutbench.importers.load import none_picked, split_path
 from rolloutbench.importers.trace_columns import COLUMNS, RUN_KEYS, Cells, checked, text
 from rolloutbench.importers.trace_files import Source, folder_columns, open_file
 from rolloutbench.importers.trace_order import changes, codes, deal, order
@@ -69,10 +70,7 @@ class Trace:
             empty = False
             yield from self._sorted(table)
         if empty and self._runs:
-            names = ", ".join(list(self._runs)[:12]) + (", ..." if len(self._runs) > 12 else "")
-            raise InputError(
-                f'{self.where}: no run\'s name matches "{self._pattern}"; it holds {names}'
-            )
+            raise none_picked(self.where, str(self._pattern), list(self._runs))
         if empty:
             raise InputError(f"{self.where}: holds no rollout; give one row for each response")
 
@@ -155,10 +153,7 @@ class Trace:
 
 def open_trace(path: str | Path) -> Trace:
     """A file, a folder of Parquet parts, a recorded run or a folder of runs, with any `::GLOB`."""
-    place, pattern = Path(path), None
-    if "::" in str(path) and not place.exists():
-        before, _, pattern = str(path).rpartition("::")
-        place = Path(before)
+    place, pattern = split_path(path)
     if not place.exists():
         raise InputError(f"{place}: no such file or folder")
     if place.name in (RUN_FILE, STUDY_FILE):
@@ -205,10 +200,12 @@ def read_lengths(path: str) -> pa.Table:
         index = np.arange(len(rows))
         columns = {
             "prompt_id": prompts + part.new_prompt.cumsum() - 1,
-            "step": rows["step"].cast(pa.int64()) if "step" in have else _nulls(rows, pa.int64()),
+            "step": rows["step"].cast(pa.int64())
+            if "step" in have
+            else pa.nulls(len(rows), pa.int64()),
             "sample": index - np.maximum.accumulate(np.where(first, index, 0)),
             "tokens": rows["tokens"].cast(pa.int64()),
-            "correct": rows["correct"] if "correct" in have else _nulls(rows, pa.bool_()),
+            "correct": rows["correct"] if "correct" in have else pa.nulls(len(rows), pa.bool_()),
         }
         if "prompt_tokens" in have:
             columns["prompt_tokens"] = rows["prompt_tokens"].cast(pa.int64())
@@ -216,19 +213,13 @@ def read_lengths(path: str) -> pa.Table:
             columns["finished"] = rows["finished"].fill_null(True)
         tables.append(pa.table(columns))
         prompts += int(part.new_prompt.sum())
-    return (
-        pa.concat_tables(tables).combine_chunks().replace_schema_metadata({"runs": str(len(runs))})
-    )
-
-
-def _nulls(rows: pa.Table, kind: pa.DataType) -> pa.Array:
-    return pa.nulls(len(rows), kind)
+    whole = pa.concat_tables(tables).combine_chunks()
+    return whole.replace_schema_metadata({"runs": str(len(runs))})
 
 
 def _matches(name: str, pattern: str) -> bool:
-    return any(
-        each == pattern or fnmatchcase(each, pattern) for each in (name, name.split("/seed-")[0])
-    )
+    names = (name, name.split("/seed-")[0])
+    return any(each == pattern or fnmatchcase(each, pattern) for each in names)
 
 
 def _recorded(folder: Path) -> Iterator[Cells]:

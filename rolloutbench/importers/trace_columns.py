@@ -101,7 +101,11 @@ def _words(cells: Cells, name: str) -> pa.Array:
 
 def _label(cells: Cells, name: str) -> pa.Array:
     column = cells.columns[name]
-    return column.cast(pa.int64(), safe=False) if _is_integer(column) else text(cells, name)
+    return (
+        column.cast(pa.int64(), safe=False)
+        if pa.types.is_integer(column.type)
+        else text(cells, name)
+    )
 
 
 def _prompts(cells: Cells) -> pa.Array:
@@ -110,13 +114,9 @@ def _prompts(cells: Cells) -> pa.Array:
     return ids
 
 
-def _is_integer(column: pa.Array) -> bool:
-    return bool(pa.types.is_integer(column.type))
-
-
 def _counts(cells: Cells, name: str) -> pa.Array:
     values = cells.columns[name]
-    if not _is_integer(values):
+    if not pa.types.is_integer(values.type):
         values = _reals(cells, name)
         cells.refuse(name, pc.not_equal(pc.floor(values), values), "give a whole number")
     if values.null_count and name not in _MAY_BE_EMPTY:
@@ -131,7 +131,7 @@ def _counts(cells: Cells, name: str) -> pa.Array:
 
 def _reals(cells: Cells, name: str) -> pa.Array:
     values = cells.columns[name]
-    if not (_is_integer(values) or pa.types.is_floating(values.type)):
+    if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         values = text(cells, name)
         try:
             values = values.cast(pa.float64())
@@ -148,7 +148,7 @@ def _flags(cells: Cells, name: str) -> pa.Array:
     values = cells.columns[name]
     if pa.types.is_boolean(values.type):
         return values
-    if _is_integer(values) or pa.types.is_floating(values.type):
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         numbers = _reals(cells, name)
         yes, no = pc.equal(numbers, 1), pc.equal(numbers, 0)
     else:

@@ -15,7 +15,7 @@ from rolloutbench.errors import InputError
 from rolloutbench.files import delimited, json_rows
 from rolloutbench.files.delimited import column_name
 from rolloutbench.files.stream import MIB
-from rolloutbench.files.tables import DataTable, read_rows
+from rolloutbench.files.tables import DataTable, column_names, read_rows, reading_parquet
 from rolloutbench.importers.trace_columns import COLUMNS, COUNTS, REALS, Cells, require_columns
 
 BATCH_ROWS = 2**20
@@ -62,39 +62,28 @@ def _wanted(path: Path, names: Sequence[str], more: Sequence[str] = ()) -> dict[
     """The file's own name for each column of a trace that it has."""
     plain = [column_name(name, COLUMNS) for name in names]
     require_columns(str(path), [*plain, *more])
-    for name in COLUMNS:
-        if plain.count(name) > 1:
-            raise InputError(f'{path}: {plain.count(name)} columns are named "{name}"; keep one')
+    column_names([name for name in plain if name in COLUMNS], str(path))
     return {name: own for name, own in zip(plain, names, strict=True) if name in COLUMNS}
 
 
 def _parquet(path: Path, constants: Mapping[str, str | None]) -> Source:
-    def damaged(error: Exception) -> InputError:
-        return InputError(f"{path}: damaged Parquet ({error}); write or copy it again")
-
-    try:
-        with pq.ParquetFile(path) as file:
-            rows, names = file.metadata.num_rows, file.schema_arrow.names
-    except (pa.ArrowException, OSError) as error:
-        raise damaged(error) from None
+    with reading_parquet(path), pq.ParquetFile(path) as file:
+        rows, names = file.metadata.num_rows, file.schema_arrow.names
     wanted = _wanted(path, names, list(constants))
 
     def cells() -> Iterator[Cells]:
         first = 1
-        try:
-            # Without these two, Arrow holds a whole row group, which may be the whole file.
-            with pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file:
-                for batch in file.iter_batches(BATCH_ROWS, columns=list(wanted.values())):
-                    columns = {
-                        name: pa.repeat(pa.scalar(value, pa.string()), len(batch))
-                        for name, value in constants.items()
-                        if name in COLUMNS
-                    }
-                    columns |= {name: _plain(batch[own]) for name, own in wanted.items()}
-                    yield Cells(str(path), columns, partial(add, first))
-                    first += len(batch)
-        except (pa.ArrowException, OSError) as error:
-            raise damaged(error) from None
+        # Without these two, Arrow holds a whole row group, which may be the whole file.
+        with reading_parquet(path), pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file:
+            for batch in file.iter_batches(BATCH_ROWS, columns=list(wanted.values())):
+                columns = {
+                    name: pa.repeat(pa.scalar(value, pa.string()), len(batch))
+                    for name, value in constants.items()
+                    if name in COLUMNS
+                }
+                columns |= {name: _plain(batch[own]) for name, own in wanted.items()}
+                yield Cells(str(path), columns, partial(add, first))
+                first += len(batch)
 
     return Source(rows, cells, columns=[*names, *constants])
 

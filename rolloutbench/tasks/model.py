@@ -1,8 +1,10 @@
 """What a task needs of a model: its tokenizer and a few facts from its config, never weights."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ class ModelFacts:
 def read_model(workload: Workload) -> ModelFacts:
     source = workload.model_source
     cached_only = _locate(workload)
-    with quiet_transformers():
+    with quiet("transformers"):
         from transformers import AutoConfig, AutoTokenizer
 
         options = {"trust_remote_code": workload.trust_remote_code, "local_files_only": cached_only}
@@ -49,18 +51,18 @@ def read_model(workload: Workload) -> ModelFacts:
 
 
 @contextlib.contextmanager
-def quiet_transformers() -> Iterator[None]:
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+def quiet(library: str, level: int = logging.ERROR) -> Iterator[None]:
+    """Without the log and the progress bars of transformers or datasets."""
+    log = import_module(f"{library}.utils.logging")
+    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity(level)
+    log.disable_progress_bar()
     try:
         yield
     finally:
-        logging.set_verbosity(verbosity)
+        log.set_verbosity(verbosity)
         if bars:
-            logging.enable_progress_bar()
+            log.enable_progress_bar()
 
 
 def _locate(workload: Workload) -> bool:

@@ -1,15 +1,16 @@
 """Where prompts come from: a user's file, or a data set that the `datasets` library loads."""
 
-import contextlib
+import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from rolloutbench.config import Workload
 from rolloutbench.errors import InputError, first_line
 from rolloutbench.files.delimited import column_name
 from rolloutbench.files.tables import DataTable, read_rows
+from rolloutbench.tasks.model import quiet
 
 Split = Literal["train", "eval"]
 
@@ -43,7 +44,7 @@ def _data_set(workload: Workload, split: Split, source: str) -> DataTable:
         ) from None
     part, limit = getattr(data, f"{split}_split"), getattr(data, f"{split}_limit")
     try:
-        with _quiet(datasets):
+        with quiet("datasets", logging.CRITICAL):
             rows = datasets.load_dataset(source, data.subset, split=part)[:limit]
     except Exception as error:  # its failures share no base class
         raise InputError(
@@ -53,16 +54,3 @@ def _data_set(workload: Workload, split: Split, source: str) -> DataTable:
     columns = tuple(map(column_name, rows))
     table = [dict(zip(columns, cells, strict=True)) for cells in zip(*rows.values(), strict=True)]
     return DataTable(Path(f"{source} ({part})"), columns, table, list(range(1, len(table) + 1)))
-
-
-@contextlib.contextmanager
-def _quiet(datasets: Any) -> Iterator[None]:
-    verbosity, bars = datasets.logging.get_verbosity(), datasets.is_progress_bar_enabled()
-    datasets.logging.set_verbosity(datasets.logging.CRITICAL)
-    datasets.disable_progress_bars()
-    try:
-        yield
-    finally:
-        datasets.logging.set_verbosity(verbosity)
-        if bars:
-            datasets.enable_progress_bars()

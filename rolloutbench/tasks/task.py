@@ -8,7 +8,7 @@ from typing import Any
 from rolloutbench.config import DataConfig, Workload
 from rolloutbench.errors import InputError, first_line
 from rolloutbench.tasks.examples import Example, Message, read_examples
-from rolloutbench.tasks.model import ModelFacts, quiet_transformers, read_model
+from rolloutbench.tasks.model import ModelFacts, quiet, read_model
 from rolloutbench.tasks.rewards import Reward, find_reward
 from rolloutbench.types import Prompt, Tokens
 
@@ -49,7 +49,7 @@ def load_task(workload: Workload) -> Task:
     evaluated = workload.data.eval is not None and workload.train.eval_every > 0
     held_out = read_examples(workload, "eval", reward) if evaluated else []
     model = read_model(workload)
-    with quiet_transformers():
+    with quiet("transformers"):
         train, evaluation = (_prompts(part, workload, model) for part in (training, held_out))
     return Task(
         train=train,

@@ -134,10 +134,8 @@ class SimulatedEngine:
         if self._drafted:
             depths = +self._model_depths
             work.verify_passes, work.drafted = passes, passes * self._drafted
-            work.lookups, work.draft_passes = (
-                passes * self._lookups,
-                passes * max(depths, default=0),
-            )
+            work.lookups = passes * self._lookups
+            work.draft_passes = passes * max(depths, default=0)
             work.draft_rows = passes * sum(depth * rows for depth, rows in depths.items())
         return work
 

@@ -21,9 +21,7 @@ from scipy.special import ndtri
 from rolloutbench.errors import InputError
 from rolloutbench.files.settings import StrictModel, parse_assignment, validate
 from rolloutbench.importers.trace import read_lengths
-
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
+from rolloutbench.record.run import Floats, Ints
 
 GENERATOR = "lognormal"
 GENERATOR_CAP = 16_384

@@ -14,8 +14,9 @@ from rolloutbench import seeds
 from rolloutbench.loop.placeholders import Blank
 from rolloutbench.loop.prompts import epochs
 from rolloutbench.ports import Request
+from rolloutbench.record.run import Floats
 from rolloutbench.types import Prompt
-from rolloutbench.virtual.simulation.population import Floats, Population
+from rolloutbench.virtual.simulation.population import Population
 
 _HALF = 2**32  # a stream's upper half draws the length, and its lower half the reward
 _quantile = NormalDist().inv_cdf
@@ -86,12 +87,8 @@ class Responses:
         self._met.add(prompt)
         starts = recorded.starts[self._groups[like] : self._groups[like + 1] + 1].tolist()
         for start, end in pairwise(starts):
-            rows = zip(
-                recorded.tokens[start:end].tolist(),
-                recorded.correct[start:end].tolist(),
-                strict=True,
-            )
-            for index, row in enumerate(rows):
+            tokens, correct = recorded.tokens[start:end], recorded.correct[start:end]
+            for index, row in enumerate(zip(tokens.tolist(), correct.tolist(), strict=True)):
                 later, sample = divmod(index, self._size)
                 self._replayed[seeds.stream(self._seed, prompt, visit + later, sample, 0)] = row
             visit += later + 1
