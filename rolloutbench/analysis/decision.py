@@ -96,7 +96,9 @@ def judge_fairly(study: Study) -> FairComparison:
         verdict = Fairness.NO_BETTER
     else:
         verdict, rival = Fairness.OPEN, rival if found.above(1) else None
-    return FairComparison(found, untuned, controls, verdict, method.name, rival and rival.arm)
+    return FairComparison(
+        found, untuned, controls, verdict, method.name, rival.arm if rival else None
+    )
 
 
 def _devices(arm: Arm) -> set[int | None]:
