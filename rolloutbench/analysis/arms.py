@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from rolloutbench.analysis.cost import with_crossing
-from rolloutbench.analysis.replicates import distinct_metrics
+from rolloutbench.analysis.replicates import distinct_metrics, method_names
 from rolloutbench.analysis.study import Arm, Study, make_study
 from rolloutbench.errors import InputError
 from rolloutbench.files.stream import STANDARD_INPUT
@@ -78,7 +78,7 @@ def study_of(
         settings={},
     )
     members = [
-        Arm(name, tuple(each), methods=_stack(each[0]))
+        Arm(name, tuple(each), methods=method_names(each[0]))
         for name, each in zip([BASELINE, *others], arms.values(), strict=True)
     ]
     study = make_study(info, members, quality)
@@ -95,7 +95,7 @@ def study_of(
 def _load_arm(path: Place, reading: Reading) -> list[Run]:
     """Runs that are replicates of each other, and so not a whole study."""
     runs = reading.runs(path)
-    stacks = {_stack(run): run.name for run in reversed(runs)}
+    stacks = {method_names(run): run.name for run in reversed(runs)}
     if len(stacks) > 1:
         one, other, *_ = sorted(stacks.values())
         raise InputError(
@@ -103,10 +103,6 @@ def _load_arm(path: Place, reading: Reading) -> list[Run]:
             "folder, or pick its runs with PATH::GLOB"
         )
     return runs
-
-
-def _stack(run: Run) -> tuple[str, ...]:
-    return tuple(method.name for method in run.setup.methods or ())
 
 
 def _names(paths: Sequence[Place], stated: Sequence[set[str | None]]) -> list[str]:

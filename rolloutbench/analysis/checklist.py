@@ -7,7 +7,7 @@ from typing import Any
 
 from rolloutbench.analysis.gains import GainName, Gains, Runs
 from rolloutbench.analysis.intervals import CONFIDENCE, Gain
-from rolloutbench.analysis.replicates import replicates
+from rolloutbench.analysis.replicates import method_names, replicates
 from rolloutbench.record.run import STAND_IN, UNKNOWN_TRAINER
 from rolloutbench.types import Guarantee, Mode, Phase
 
@@ -94,11 +94,8 @@ def _lacking(values: Iterable[object]) -> bool:
 
 
 def _baseline(runs: Runs) -> Item:
-    stacks = [
-        "+".join(method.name for method in run.setup.methods) or "synchronous GRPO"
-        for run in runs
-        if run.setup.methods is not None
-    ]
+    known = (run for run in runs if run.setup.methods is not None)
+    stacks = ["+".join(method_names(run)) or "synchronous GRPO" for run in known]
     software = [run.setup.software for run in runs]
     trainers = [run.audit.trainer for run in runs if run.audit and not run.setup.software]
     named = "its version" if trainers and UNKNOWN_TRAINER not in trainers else "trainer and version"

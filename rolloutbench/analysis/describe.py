@@ -15,6 +15,7 @@ from rolloutbench.analysis.cost import (
     relapse,
     spent,
 )
+from rolloutbench.analysis.gains import rollout_seconds
 from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.record.run import Audit, Evaluation, Lengths, Run
 from rolloutbench.types import Fate, Mode, Phase
@@ -232,7 +233,5 @@ def device_phase_seconds(run: Run) -> Mapping[str, float | None]:
 
 
 def rollout_share(run: Run) -> float | None:
-    rollout = phase_seconds(run)[Phase.ROLLOUT]
-    if run.overlapped or rollout is None or not run.train_seconds:
-        return None
-    return rollout / run.train_seconds
+    rollout, whole = rollout_seconds(run), run.train_seconds
+    return float(rollout.sum()) / whole if rollout is not None and whole else None

@@ -25,7 +25,7 @@ from rolloutbench.analysis.replicates import common_mode, replicate_warnings, re
 from rolloutbench.analysis.scales import why_incomparable
 from rolloutbench.analysis.timing import timed_apart
 from rolloutbench.analysis.window import Window, common_window
-from rolloutbench.record.run import Run
+from rolloutbench.record.run import Floats, Run
 from rolloutbench.types import Phase
 
 Runs = Sequence[Run]  # of one arm
@@ -59,25 +59,14 @@ Gains = Mapping[GainName, Gain]
 @dataclass(frozen=True)
 class ArmGains:
     gains: Gains
-    baseline_reached: tuple[int, int]  # k of n
-    candidate_reached: tuple[int, int]
     warnings: tuple[str, ...]
 
 
 def compare(baseline: Runs, candidate: Runs, quality: float | None = None) -> ArmGains:
     """Every gain. `quality` defaults to the baseline's target."""
     quality = default_quality([*baseline, *candidate]) if quality is None else quality
-    ours, theirs = replicates(baseline), replicates(candidate)
-    return ArmGains(
-        gains={name: gain(name, [baseline], [candidate], quality) for name in GainName},
-        baseline_reached=count_reached(ours, quality),
-        candidate_reached=count_reached(theirs, quality),
-        warnings=(
-            *replicate_warnings(baseline),
-            *replicate_warnings(candidate),
-            *gain_warnings(ours, theirs, quality),
-        ),
-    )
+    gains = {name: gain(name, [baseline], [candidate], quality) for name in GainName}
+    return ArmGains(gains, tuple(gain_warnings(baseline, candidate, quality)))
 
 
 def gain(
@@ -86,10 +75,11 @@ def gain(
     under: Sequence[Runs],
     quality: float | None = None,
     confidence: float = CONFIDENCE,
+    currency: Currency | None = None,  # of a gain to quality, in place of the default
 ) -> Gain:
     """One kind of cost, multiplied over the arms in `over` and divided by those in `under`."""
     arms = [replicates(arm) for arm in (*over, *under)]
-    costs = arm_costs(name, [*over, *under], quality)
+    costs = arm_costs(name, [*over, *under], quality, currency)
     if costs is None:
         return Gain(n=min(map(len, arms)))
     level = confidence_for([run for arm in arms for run in arm], confidence)
@@ -106,11 +96,13 @@ def default_gains(runs: Runs, quality: float | None) -> list[GainName]:
     return [per_step] if quality is None else [per_step, GainName.TO_QUALITY]
 
 
-def arm_costs(name: GainName, arms: Sequence[Runs], quality: float | None) -> list[Costs] | None:
+def arm_costs(
+    name: GainName, arms: Sequence[Runs], quality: float | None, currency: Currency | None = None
+) -> list[Costs] | None:
     """The cost of each arm's replicates. None if that of any is unknown."""
     common_mode([run for arm in arms for run in arm])
     arms = [replicates(arm) for arm in arms]
-    currency = default_currency([run for arm in arms for run in arm])
+    currency = currency or default_currency([run for arm in arms for run in arm])
     if name in _PER_STEP:
         window = common_window(arms)
         found = [[_per_step(name, run, window) for run in arm] for arm in window.arms]
@@ -124,10 +116,13 @@ def arm_costs(name: GainName, arms: Sequence[Runs], quality: float | None) -> li
     return [[cost for cost in arm if cost] for arm in found]
 
 
+def rollout_seconds(run: Run) -> Floats | None:
+    """Of each step. In an overlapped run that phase is only a wait, which has no gain."""
+    return None if run.overlapped else run.steps.phases.get(Phase.ROLLOUT)
+
+
 def _per_step(name: GainName, run: Run, window: Window) -> Cost | None:
-    seconds = run.steps.seconds
-    if name is GainName.ROLLOUT:
-        seconds = None if run.overlapped else run.steps.phases.get(Phase.ROLLOUT)
+    seconds = rollout_seconds(run) if name is GainName.ROLLOUT else run.steps.seconds
     rate = per_second(run, _PER_STEP[name])
     if seconds is None or rate is None or not window.steps:
         return None
@@ -151,7 +146,8 @@ def _to_quality(name: GainName, run: Run, quality: float | None, currency: Curre
 
 
 def gain_warnings(baseline: Runs, candidate: Runs, quality: float | None) -> Iterator[str]:
-    """Of two arms' replicates."""
+    yield from (*replicate_warnings(baseline), *replicate_warnings(candidate))
+    baseline, candidate = replicates(baseline), replicates(candidate)
     arms, runs = [baseline, candidate], [*baseline, *candidate]
     yield from filter(None, [outgrown(runs), timed_apart(baseline, candidate)])
     yield from common_window(arms).warnings()

@@ -1,15 +1,15 @@
 """One result, many headlines: the speedups that could be quoted from the same two arms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 
-from rolloutbench.analysis.gains import Runs
+from rolloutbench.analysis.gains import Runs, rollout_seconds
 from rolloutbench.analysis.replicates import replicates
 from rolloutbench.analysis.window import common_window
 from rolloutbench.record.run import Floats, Run
-from rolloutbench.types import Phase
 
 
 class Boundary(StrEnum):
@@ -39,19 +39,17 @@ class Headline:
 def headlines(baseline: Runs, candidate: Runs, arm: str = "candidate") -> list[Headline]:
     """Those that the runs support. Runs are combined by their geometric mean, as in the gains."""
     shared = common_window([replicates(baseline), replicates(candidate)])
-    arms = shared.arms[0], shared.arms[1]
-    runs = [*arms[0], *arms[1]]
-    window = np.array(shared.steps)
+    arms, window = shared.arms, np.array(shared.steps)
     if not (all(arms) and len(window)):
         return []
-    same_devices = len({run.devices for run in runs}) == 1
+    same_devices = len({run.devices for runs in arms for run in runs}) == 1
     boundaries = [b for b in Boundary if not (b is Boundary.DEVICES and same_devices)]
     found = (_headline(arm, arms, window, each, unit) for each in boundaries for unit in Unit)
     return [headline for headline in found if headline]
 
 
 def _headline(
-    name: str, arms: tuple[Runs, Runs], window: np.ndarray, boundary: Boundary, unit: Unit
+    name: str, arms: Sequence[Runs], window: np.ndarray, boundary: Boundary, unit: Unit
 ) -> Headline | None:
     logs = []
     for arm in arms:
@@ -62,9 +60,8 @@ def _headline(
         with np.errstate(divide="ignore", invalid="ignore"):
             by_step = np.where(units > 0, seconds / units, np.inf)
             totals = np.log(seconds.sum(1) / units.sum(1)).mean()
-            logs.append(
-                np.r_[totals, np.log(np.median(by_step, 1)).mean(), np.log(by_step).mean(0)]
-            )
+            medians = np.log(np.median(by_step, 1)).mean()
+            logs.append(np.r_[totals, medians, np.log(by_step).mean(0)])
     with np.errstate(invalid="ignore", over="ignore"):
         mean, median, *steps = np.exp(logs[0] - logs[1]).tolist()
     steps = [ratio for ratio in steps if 0 < ratio < np.inf]
@@ -78,9 +75,7 @@ def _series(
 ) -> tuple[Floats, Floats] | None:
     """Seconds and units at each step of the window, with a repeated step's rows added up."""
     steps = run.steps
-    seconds = steps.seconds
-    if boundary is Boundary.ROLLOUT:
-        seconds = None if run.overlapped else steps.phases.get(Phase.ROLLOUT)
+    seconds = rollout_seconds(run) if boundary is Boundary.ROLLOUT else steps.seconds
     rate = run.devices if boundary is Boundary.DEVICES else 1
     counts = steps.tokens if unit is Unit.TOKEN else steps.samples
     if seconds is None or rate is None or (counts is None and unit is not Unit.STEP):

@@ -62,6 +62,10 @@ def was_tuned(runs: Sequence[Run]) -> bool | None:
     return stated.pop() if len(stated) == 1 else None
 
 
+def method_names(run: Run) -> tuple[str, ...]:
+    return tuple(method.name for method in run.setup.methods or ())
+
+
 def total_activations(runs: Sequence[Run]) -> dict[str, int]:
     """How often each method acted, over the finished runs."""
     totals = Counter[str]()

@@ -88,10 +88,9 @@ def load_study(
     arms = []
     for arm in info.arms:
         places = [folder / arm.folder / f"seed-{seed}" for seed in info.seeds]
-        runs = [read_run(place, metric) for place in places if (place / RUN_FILE).exists()]
-        arms.append(
-            Arm(arm.name, with_crossing(runs, crossing), tuple(arm.roles), tuple(arm.methods))
-        )
+        begun = [read_run(place, metric) for place in places if (place / RUN_FILE).exists()]
+        runs = with_crossing(begun, crossing)
+        arms.append(Arm(arm.name, runs, tuple(arm.roles), tuple(arm.methods)))
     try:
         return make_study(info, arms, quality)
     except InputError as error:

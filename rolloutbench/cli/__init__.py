@@ -27,9 +27,9 @@ def cli() -> None:
     """Does this technique really make reinforcement learning of language models cheaper?"""
 
 
-_MEASURING = (run, simulate, check, calibrate)
-_READING = (show, compare, compose, report, explore)
-for command in (*_MEASURING, *_READING, catalogue, doctor, schema):
+_MAKE_RUNS = (run, simulate, check, calibrate)
+_READ_RUNS = (show, compare, compose, report, explore)
+for command in (*_MAKE_RUNS, *_READ_RUNS, catalogue, doctor, schema):
     cli.add_command(command)
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from rolloutbench.errors import InputError, some, suggest
 from rolloutbench.importers.keymap import KeyMap, canonical, find, matches, shipped_maps
 from rolloutbench.importers.sheet import Sheet
-
-TRAINING_REWARD = "reward"
+from rolloutbench.record.native import TRAINING_REWARD
 
 _HELD_OUT = ("val*", "eval*", "test*", "*_val_*", "*_eval_*", "*_test_*")
 

@@ -31,11 +31,9 @@ _AXES = {"xlabel": "system lever: cheaper tokens", "ylabel": "algorithmic lever:
 
 
 def lever_chart(study: Study) -> Chart | None:
-    levers = {
-        arm: (gains[GainName.SYSTEM], gains[GainName.ALGORITHMIC])
-        for arm in study.arms[1:]
-        if (gains := study.gains(arm))[GainName.SYSTEM].ratio and gains[GainName.ALGORITHMIC].ratio
-    }
+    gains = {arm: study.gains(arm) for arm in study.arms[1:]}
+    pairs = {arm: (own[GainName.SYSTEM], own[GainName.ALGORITHMIC]) for arm, own in gains.items()}
+    levers = {arm: pair for arm, pair in pairs.items() if all(gain.ratio for gain in pair)}
     if not levers:
         return None
     every = [gain for pair in levers.values() for gain in pair]

@@ -12,11 +12,7 @@ from rolloutbench.analysis.exploration.arms import explore_arms
 from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.headlines import headlines
 from rolloutbench.analysis.matched import mixed_devices
-from rolloutbench.analysis.replicates import (
-    distinct_metrics,
-    replicate_warnings,
-    total_activations,
-)
+from rolloutbench.analysis.replicates import distinct_metrics, replicate_warnings, total_activations
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.analysis.targets import target_costs
 from rolloutbench.report import conduct, detail, words
@@ -58,9 +54,7 @@ def summarize(study: Study) -> Summary:
         checklist=checklist(baseline.runs, candidates),
         targets=target_costs(arms, study.quality, baseline.name),
         sensitivity=list(detail.sensitivity(study, arms)),
-        headlines=[]
-        if subject is baseline
-        else headlines(baseline.runs, subject.runs, subject.name),
+        headlines=headlines(baseline.runs, subject.runs, subject.name) if candidates else [],
         validity=list(detail.validity(arms, baseline.name)),
         clocks=clock_rows(study),
         exploration=explore_arms(study),

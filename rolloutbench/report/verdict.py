@@ -5,20 +5,19 @@ from dataclasses import dataclass
 
 from rolloutbench.analysis.cost import (
     Currency,
-    cost_to_quality,
+    count_reached,
     default_currency,
     met_before_training,
-    on_one_rule,
     relapse,
 )
 from rolloutbench.analysis.describe import rollout_share
-from rolloutbench.analysis.gains import ArmGains, GainName, default_gains
-from rolloutbench.analysis.intervals import CONFIDENCE, Gain, estimate_gain
-from rolloutbench.analysis.looks import confidence_for, outgrown
+from rolloutbench.analysis.gains import GainName, default_gains, gain
+from rolloutbench.analysis.intervals import CONFIDENCE, Gain
+from rolloutbench.analysis.looks import outgrown
 from rolloutbench.analysis.matched import priced_apart
 from rolloutbench.analysis.replicates import was_tuned
 from rolloutbench.analysis.scales import why_incomparable
-from rolloutbench.analysis.study import Arm, Study
+from rolloutbench.analysis.study import Study
 from rolloutbench.record.run import Run
 from rolloutbench.report import words
 from rolloutbench.types import Mode
@@ -97,22 +96,22 @@ def _on_gains(study: Study) -> str:
         doubt = "" if reliable else ", but the timing is unreliable"
         return f"{_time_split(arm.name, arm.replicates)}, {basis}{doubt}."
 
-    comparison = study.comparisons[arm.name]
-    evidence = runs_of_each(comparison.gains[GainName.STEP].n)
+    gains = study.gains(arm)
+    evidence = runs_of_each(gains[GainName.STEP].n)
     if inert := arm.inert:
         return (
             f"No verdict: {words.listing(inert)} never acted, so {arm.name} is inert and its "
             f"ratios say nothing about the method; {evidence}, {basis}."
         )
     unit, (per_step,) = words.UNITS[default_currency(study.runs)], default_gains(study.runs, None)
-    runs, to_quality = [*study.baseline.runs, *arm.runs], comparison.gains[GainName.TO_QUALITY]
+    runs, to_quality = [*study.baseline.runs, *arm.runs], gains[GainName.TO_QUALITY]
     if priced_apart(runs):
-        unit, per_step, to_quality = "money", GainName.MONEY, _money_to_quality(study, arm)
-    clauses = [_clause(comparison.gains[per_step], f"in {unit} per step", reliable)]
+        unit, per_step, sides = "money", GainName.MONEY, ([study.baseline.runs], [arm.runs])
+        to_quality = gain(GainName.TO_QUALITY, *sides, study.quality, currency=Currency.MONEY)
+    clauses = [_clause(gains[per_step], f"in {unit} per step", reliable)]
     amiss = why_incomparable([study.baseline.replicates, arm.replicates])
     if study.quality is not None and not amiss:
-        early = any(met_before_training(run, study.quality) for run in runs)
-        clauses.append(_to_quality(comparison, study.quality, to_quality, reliable, early))
+        clauses.append(_to_quality(study, to_quality, reliable))
         if not any(run.steps.count for run in runs):  # curves against time
             del clauses[0]
     opening = "Against" if reliable else "No verdict, because the timing is unreliable: against"
@@ -135,36 +134,25 @@ def mode_and_hardware(mode: Mode, runs: Sequence[Run]) -> str:
     return f"{mode}{clock}{where} {words.listing(machines)}"
 
 
-def _clause(gain: Gain, cost: str, reliable: bool) -> str:
-    interval = words.bounds(gain)
-    if gain.ratio is None and interval is None:
+def _clause(found: Gain, cost: str, reliable: bool) -> str:
+    interval = words.bounds(found)
+    if found.ratio is None and interval is None:
         return f"has no known gain {cost}"
     spread = words.spread(interval)
     if interval is None or not reliable:
-        return f"has a ratio of {words.ratio(gain.ratio)} {cost} ({spread})"
-    verb = "looks" if gain.exploratory else "is"
+        return f"has a ratio of {words.ratio(found.ratio)} {cost} ({spread})"
+    verb = "looks" if found.exploratory else "is"
     claim = {1: f"{verb} cheaper", 0: "shows no clear difference", -1: f"{verb} costlier"}
-    point = "" if gain.ratio is None else f"gain {words.ratio(gain.ratio)}, "
-    return f"{claim[gain.side]} {cost} ({point}{spread})"
+    point = "" if found.ratio is None else f"gain {words.ratio(found.ratio)}, "
+    return f"{claim[found.side]} {cost} ({point}{spread})"
 
 
-def _money_to_quality(study: Study, arm: Arm) -> Gain:
-    arms = on_one_rule([study.baseline.replicates, arm.replicates], study.quality)
-    over, under = (
-        [cost for run in runs if (cost := cost_to_quality(run, study.quality, Currency.MONEY))]
-        for runs in arms
-    )
-    return estimate_gain([over], [under], confidence_for(study.runs, CONFIDENCE))
-
-
-def _to_quality(
-    comparison: ArmGains, quality: float, gain: Gain, reliable: bool, early: bool
-) -> str:
-    target = f"quality {quality:g}"
-    if early:
-        return f"has no ratio to {target}, which is met before training"
-    clause = _clause(gain, f"in cost to {target}", reliable)
-    (ours, tried), (theirs, of) = comparison.baseline_reached, comparison.candidate_reached
+def _to_quality(study: Study, found: Gain, reliable: bool) -> str:
+    baseline, arm, quality = study.baseline, study.subject, study.quality
+    if any(met_before_training(run, quality) for run in (*baseline.runs, *arm.runs)):
+        return f"has no ratio to quality {quality:g}, which is met before training"
+    clause = _clause(found, f"in cost to quality {quality:g}", reliable)
+    (ours, tried), (theirs, of) = (count_reached(a.replicates, quality) for a in (baseline, arm))
     if (ours, theirs) == (tried, of):
         return clause
     return (

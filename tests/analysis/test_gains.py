@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from rolloutbench.analysis.checklist import checklist, guarantee
+from rolloutbench.analysis.cost import count_reached
 from rolloutbench.analysis.gains import compare
 from rolloutbench.errors import InputError
 from rolloutbench.record.run import Evaluation, Run, Setup
@@ -37,7 +38,7 @@ def test_the_levers_multiply_to_the_gain_to_quality():
 def test_a_censored_run_is_kept_and_leaves_the_levers_undefined():
     theirs = [*memory_arm([10, 11], curve=FAST), memory_run(12, 2, curve={0: 0.1, 4: 0.2})]
     comparison = compare(memory_arm([10, 11, 12], curve=SLOW), theirs, quality=0.8)
-    assert comparison.candidate_reached == (2, 3)
+    assert count_reached(theirs, 0.8) == (2, 3)
     assert ratios(comparison)["to_quality"] == pytest.approx(44 / 22)
     assert ratios(comparison)["algorithmic"] is ratios(comparison)["system"] is None
 

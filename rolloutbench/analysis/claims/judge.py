@@ -13,20 +13,13 @@ from rolloutbench.analysis.claims.file import Claim
 from rolloutbench.analysis.clocks import clock_warnings
 from rolloutbench.analysis.cost import clear_margin, count_reached, default_quality, with_crossing
 from rolloutbench.analysis.gains import GainName, Runs, arm_costs, gain, gain_warnings
-from rolloutbench.analysis.intervals import (
-    CONFIDENCE,
-    Evidence,
-    Gain,
-    Interval,
-    gather,
-    log_ratios,
-)
+from rolloutbench.analysis.intervals import CONFIDENCE, Evidence, Gain, Interval, gather, log_ratios
 from rolloutbench.analysis.looks import confidence_for, outgrown
 from rolloutbench.analysis.power import ROUNDING, advice, seeds_needed
 from rolloutbench.analysis.replicates import (
     common_mode,
     inert_methods,
-    replicate_warnings,
+    method_names,
     replicates,
     was_tuned,
 )
@@ -122,9 +115,7 @@ def judge(claim: Claim, baseline: Runs, candidate: Runs, claims: int = 1) -> Out
             checks.append(check)
     warnings = [
         *(check.warning for check in checks),
-        *replicate_warnings(baseline),
-        *replicate_warnings(candidate),
-        *gain_warnings(ours, theirs, quality),
+        *gain_warnings(baseline, candidate, quality),
         *clock_warnings({"the baseline": ours, "the candidate": theirs}, quality),
         *(warning for run in every for warning in run.warnings),
     ]
@@ -152,11 +143,7 @@ def judge(claim: Claim, baseline: Runs, candidate: Runs, claims: int = 1) -> Out
 
 
 def _check_one_arm(key: str, arm: Runs) -> None:
-    stacks = {
-        "+".join(method.name for method in run.setup.methods): run.name
-        for run in arm
-        if run.setup.methods is not None
-    }
+    stacks = {method_names(run): run.name for run in arm if run.setup.methods is not None}
     if len(stacks) > 1:
         names = " and ".join(list(stacks.values())[:2])
         raise InputError(f"{key} holds runs of different methods, as {names}; name one arm")

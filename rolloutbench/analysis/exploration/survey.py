@@ -47,15 +47,11 @@ class RunFigures(GroupFigures, _RunName):
 
 
 @dataclass(frozen=True)
-class _Origin:
-    mode: str  # of runs that differ in it, all their modes
-    hardware: str | None
-
-
-@dataclass(frozen=True)
-class ExploreResult(GroupFigures, _Origin):
+class ExploreResult(GroupFigures):
     """What `explore` answers. Its own figures pool the groups of all runs."""
 
+    mode: str  # of runs that differ in it, all their modes
+    hardware: str | None
     lucky: LuckyListing | None
     ability: Ability | None
     changed_prompts: list[ChangedPrompt]
