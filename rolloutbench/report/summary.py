@@ -12,13 +12,7 @@ from rolloutbench.analysis.exploration.arms import explore_arms
 from rolloutbench.analysis.gains import GainName
 from rolloutbench.analysis.headlines import headlines
 from rolloutbench.analysis.matched import mixed_devices
-from rolloutbench.analysis.replicates import (
-    distinct_metrics,
-    inert_methods,
-    replicate_warnings,
-    replicates,
-    total_activations,
-)
+from rolloutbench.analysis.replicates import distinct_metrics, replicate_warnings, total_activations
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.analysis.targets import target_costs
 from rolloutbench.report import conduct, detail, words
@@ -41,9 +35,9 @@ MAX_DIFFERENCES = 8  # in a warning
 def summarize(study: Study) -> Summary:
     info = study.info
     findings, in_words, answer = find_all(study)
-    candidates = [(arm.runs, study.comparisons[arm.name].gains) for arm in study.arms[1:]]
+    candidates = [(arm.runs, study.gains(arm)) for arm in study.arms[1:]]
     baseline, subject = study.baseline, study.subject
-    arms = {arm.name: replicates(arm.runs) for arm in study.arms}
+    arms = {arm.name: arm.replicates for arm in study.arms}
     machines = sorted({run.setup.hardware for run in study.runs if run.setup.hardware})
     seeds_needed, advice = conduct.next_step(study)
     summary = Summary(
@@ -60,9 +54,7 @@ def summarize(study: Study) -> Summary:
         checklist=checklist(baseline.runs, candidates),
         targets=target_costs(arms, study.quality, baseline.name),
         sensitivity=list(detail.sensitivity(study, arms)),
-        headlines=[]
-        if subject is baseline
-        else headlines(baseline.runs, subject.runs, subject.name),
+        headlines=headlines(baseline.runs, subject.runs, subject.name) if candidates else [],
         validity=list(detail.validity(arms, baseline.name)),
         clocks=clock_rows(study),
         exploration=explore_arms(study),
@@ -86,8 +78,7 @@ def summarize(study: Study) -> Summary:
 
 
 def _arm(study: Study, arm: Arm) -> ArmSummary:
-    comparison = study.comparisons.get(arm.name)
-    gains = comparison.gains if comparison else {}
+    gains = study.gains(arm)
     reliable = all(run.timing_reliable for run in (*study.baseline.runs, *arm.runs))
     return ArmSummary(
         roles=arm.roles,
@@ -100,10 +91,10 @@ def _arm(study: Study, arm: Arm) -> ArmSummary:
         pace=pace(gains[GainName.STEP]) if gains and reliable else None,
         guarantee=guarantee(arm.runs),
         activations=total_activations(arm.runs),
-        inert=bool(inert_methods(arm.runs)),
+        inert=bool(arm.inert),
         differences=_differences(study, arm),
-        checklist=checklist(study.baseline.runs, [(arm.runs, gains)] if comparison else []),
-        reached=count_reached(replicates(arm.runs), study.quality),
+        checklist=checklist(study.baseline.runs, [(arm.runs, gains)] if gains else []),
+        reached=count_reached(arm.replicates, study.quality),
         gains=gains,
         runs=[describe_run(run, study.quality) for run in arm.runs],
     )
@@ -133,7 +124,7 @@ def _warnings(study: Study) -> Iterator[str]:
     }
     for arm in study.arms:
         # Nothing lags at a bound of 0, which is why a sweep has that arm.
-        if (inert := inert_methods(arm.runs)) and not (bound.get(arm) == 0 and len(inert) == 1):
+        if (inert := arm.inert) and not (bound.get(arm) == 0 and len(inert) == 1):
             yield f"The arm {arm.name} is inert: {words.listing(inert)} never acted in it."
         if len(arm.runs) < len(study.info.seeds):
             yield f"The arm {arm.name} has {len(arm.runs)} of {len(study.info.seeds)} runs."

@@ -5,20 +5,19 @@ from dataclasses import dataclass
 
 from rolloutbench.analysis.cost import (
     Currency,
-    cost_to_quality,
+    count_reached,
     default_currency,
     met_before_training,
-    on_one_rule,
     relapse,
 )
-from rolloutbench.analysis.gains import ArmGains, GainName
-from rolloutbench.analysis.intervals import CONFIDENCE, Gain, estimate_gain
-from rolloutbench.analysis.looks import confidence_for, outgrown
+from rolloutbench.analysis.describe import rollout_share
+from rolloutbench.analysis.gains import GainName, default_gains, gain
+from rolloutbench.analysis.intervals import CONFIDENCE, Gain
+from rolloutbench.analysis.looks import outgrown
 from rolloutbench.analysis.matched import priced_apart
-from rolloutbench.analysis.phases import rollout_share
-from rolloutbench.analysis.replicates import inert_methods, replicates, was_tuned
+from rolloutbench.analysis.replicates import was_tuned
 from rolloutbench.analysis.scales import why_incomparable
-from rolloutbench.analysis.study import Arm, Study
+from rolloutbench.analysis.study import Study
 from rolloutbench.record.run import Run
 from rolloutbench.report import words
 from rolloutbench.types import Mode
@@ -58,7 +57,7 @@ def _sentence(study: Study, answer: Answer | None) -> str:
         gains = _on_gains(study)
         return f"{answer.text}; {gains[0].lower()}{gains[1:]}"
     basis = mode_and_hardware(study.mode, study.runs)
-    n, fewest = min((len(replicates(arm.runs)), arm.name) for arm in study.arms)
+    n, fewest = min((len(arm.replicates), arm.name) for arm in study.arms)
     if not n:
         return f"No verdict yet: {fewest} has no finished run ({basis})."
     reliable = all(run.timing_reliable for run in study.runs)
@@ -75,10 +74,10 @@ def _tally(study: Study) -> str:
     costs = {GainName.STEP: "in wall seconds per step"}
     if study.quality is not None:
         costs[GainName.TO_QUALITY] = f"in cost to quality {study.quality:g}"
-    acted = [study.comparisons[arm.name] for arm in study.arms[1:] if not inert_methods(arm.runs)]
+    acted = [study.gains(arm) for arm in study.arms[1:] if not arm.inert]
     clauses = [
-        f"{sum(each.gains[name].above(1) for each in acted)} are cheaper and "
-        f"{sum(each.gains[name].below(1) for each in acted)} costlier {cost}"
+        f"{sum(each[name].above(1) for each in acted)} are cheaper and "
+        f"{sum(each[name].below(1) for each in acted)} costlier {cost}"
         for name, cost in costs.items()
     ]
     return (
@@ -90,37 +89,36 @@ def _tally(study: Study) -> str:
 def _on_gains(study: Study) -> str:
     arm, basis = study.subject, mode_and_hardware(study.mode, study.runs)
     for each in (study.baseline, arm):
-        if not replicates(each.runs):
+        if not each.replicates:
             return f"No verdict yet: {each.name} has no finished run ({basis})."
     reliable = all(run.timing_reliable for run in (*study.baseline.runs, *arm.runs))
     if arm is study.baseline:
         doubt = "" if reliable else ", but the timing is unreliable"
-        return f"{_time_split(arm.name, replicates(arm.runs))}, {basis}{doubt}."
+        return f"{_time_split(arm.name, arm.replicates)}, {basis}{doubt}."
 
-    comparison = study.comparisons[arm.name]
-    evidence = runs_of_each(comparison.gains[GainName.STEP].n)
-    if inert := inert_methods(arm.runs):
+    gains = study.gains(arm)
+    evidence = runs_of_each(gains[GainName.STEP].n)
+    if inert := arm.inert:
         return (
             f"No verdict: {words.listing(inert)} never acted, so {arm.name} is inert and its "
             f"ratios say nothing about the method; {evidence}, {basis}."
         )
-    unit = "device-seconds" if default_currency(study.runs) == "device_seconds" else "wall seconds"
-    per_step = GainName.DEVICE_SECONDS if unit == "device-seconds" else GainName.STEP
-    runs, to_quality = [*study.baseline.runs, *arm.runs], comparison.gains[GainName.TO_QUALITY]
+    unit, (per_step,) = words.UNITS[default_currency(study.runs)], default_gains(study.runs, None)
+    runs, to_quality = [*study.baseline.runs, *arm.runs], gains[GainName.TO_QUALITY]
     if priced_apart(runs):
-        unit, per_step, to_quality = "money", GainName.MONEY, _money_to_quality(study, arm)
-    clauses = [_clause(comparison.gains[per_step], f"in {unit} per step", reliable)]
-    amiss = why_incomparable([replicates(study.baseline.runs), replicates(arm.runs)])
-    if comparison.quality is not None and not amiss:
-        early = any(met_before_training(run, comparison.quality) for run in runs)
-        clauses.append(_to_quality(comparison, to_quality, reliable, early))
+        unit, per_step, sides = "money", GainName.MONEY, ([study.baseline.runs], [arm.runs])
+        to_quality = gain(GainName.TO_QUALITY, *sides, study.quality, currency=Currency.MONEY)
+    clauses = [_clause(gains[per_step], f"in {unit} per step", reliable)]
+    amiss = why_incomparable([study.baseline.replicates, arm.replicates])
+    if study.quality is not None and not amiss:
+        clauses.append(_to_quality(study, to_quality, reliable))
         if not any(run.steps.count for run in runs):  # curves against time
             del clauses[0]
     opening = "Against" if reliable else "No verdict, because the timing is unreliable: against"
-    caveat = "; with no target, quality is not compared" if comparison.quality is None else ""
+    caveat = "; with no target, quality is not compared" if study.quality is None else ""
     if amiss:
         caveat = f"; quality is not compared, because {amiss}"
-    elif fallen := sum(bool(relapse(run, comparison.quality)) for run in replicates(arm.runs)):
+    elif fallen := sum(bool(relapse(run, study.quality)) for run in arm.replicates):
         caveat = f"; but in {words.count(fallen, 'run')} it falls back well under that quality"
     return (
         f"{opening} the baseline, {arm.name} {' and '.join(clauses)}, from {evidence}, "
@@ -136,36 +134,25 @@ def mode_and_hardware(mode: Mode, runs: Sequence[Run]) -> str:
     return f"{mode}{clock}{where} {words.listing(machines)}"
 
 
-def _clause(gain: Gain, cost: str, reliable: bool) -> str:
-    interval = words.bounds(gain)
-    if gain.ratio is None and interval is None:
+def _clause(found: Gain, cost: str, reliable: bool) -> str:
+    interval = words.bounds(found)
+    if found.ratio is None and interval is None:
         return f"has no known gain {cost}"
-    spread = f"{CONFIDENCE:.0%} interval {interval}" if interval else "no interval"
+    spread = words.spread(interval)
     if interval is None or not reliable:
-        return f"has a ratio of {words.ratio(gain.ratio)} {cost} ({spread})"
-    verb = "looks" if gain.exploratory else "is"
-    claim = "shows no clear difference"
-    if gain.above(1) or gain.below(1):
-        claim = f"{verb} {'cheaper' if gain.above(1) else 'costlier'}"
-    point = "" if gain.ratio is None else f"gain {words.ratio(gain.ratio)}, "
-    return f"{claim} {cost} ({point}{spread})"
+        return f"has a ratio of {words.ratio(found.ratio)} {cost} ({spread})"
+    verb = "looks" if found.exploratory else "is"
+    claim = {1: f"{verb} cheaper", 0: "shows no clear difference", -1: f"{verb} costlier"}
+    point = "" if found.ratio is None else f"gain {words.ratio(found.ratio)}, "
+    return f"{claim[found.side]} {cost} ({point}{spread})"
 
 
-def _money_to_quality(study: Study, arm: Arm) -> Gain:
-    arms = on_one_rule([replicates(study.baseline.runs), replicates(arm.runs)], study.quality)
-    over, under = (
-        [cost for run in runs if (cost := cost_to_quality(run, study.quality, Currency.MONEY))]
-        for runs in arms
-    )
-    return estimate_gain([over], [under], confidence_for(study.runs, CONFIDENCE))
-
-
-def _to_quality(comparison: ArmGains, gain: Gain, reliable: bool, early: bool) -> str:
-    target = f"quality {comparison.quality:g}"
-    if early:
-        return f"has no ratio to {target}, which is met before training"
-    clause = _clause(gain, f"in cost to {target}", reliable)
-    (ours, tried), (theirs, of) = comparison.baseline_reached, comparison.candidate_reached
+def _to_quality(study: Study, found: Gain, reliable: bool) -> str:
+    baseline, arm, quality = study.baseline, study.subject, study.quality
+    if any(met_before_training(run, quality) for run in (*baseline.runs, *arm.runs)):
+        return f"has no ratio to quality {quality:g}, which is met before training"
+    clause = _clause(found, f"in cost to quality {quality:g}", reliable)
+    (ours, tried), (theirs, of) = (count_reached(a.replicates, quality) for a in (baseline, arm))
     if (ours, theirs) == (tried, of):
         return clause
     return (

@@ -30,10 +30,6 @@ class Finding(Generic[Found]):
     leads: bool = False  # it comes first in the report, since the common head alone would mislead
 
 
-def level(confidence: float) -> str:
-    return f"{confidence * 100:.4g}%"
-
-
 def signed(value: float | None) -> str:
     return words.UNKNOWN if value is None else f"{value:+.3f}"
 
@@ -41,14 +37,11 @@ def signed(value: float | None) -> str:
 def contrast_phrase(contrast: Contrast) -> str:
     if contrast.level:
         return "equal on every seed"
-    interval = _between(contrast)
-    spread = f"{level(contrast.confidence)} interval {interval}" if interval else "no interval"
-    return f"{signed(contrast.difference)}, {spread}"
+    return f"{signed(contrast.difference)}, {words.spread(_between(contrast), contrast.confidence)}"
 
 
 def contrast_cell(contrast: Contrast) -> str:
-    interval = _between(contrast)
-    return signed(contrast.difference) + (f"\n({interval})" if interval else "")
+    return words.glossed(signed(contrast.difference), _between(contrast))
 
 
 def gain_phrase(gain: Gain) -> str:
@@ -56,10 +49,6 @@ def gain_phrase(gain: Gain) -> str:
     if gain.ratio is None:
         return interval or "unknown"
     return f"{words.ratio(gain.ratio)} ({interval or 'no interval'})"
-
-
-def sentence(clause: str) -> str:
-    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def evidence(n: int) -> str:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import PercentFormatter
 
 from rolloutbench.analysis.acceptance import Acceptance
 from rolloutbench.analysis.contrasts import final_qualities, mean_of
@@ -18,7 +19,7 @@ from rolloutbench.analysis.matched import Standing
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Chart
-from rolloutbench.report.curves import acceptance_chart, arm_axes
+from rolloutbench.report.curves import arm_axes
 from rolloutbench.report.findings.composition import COSTS, PairInteraction, climbs
 from rolloutbench.report.findings.discarded import AgainstChance, compared_arms
 from rolloutbench.report.findings.fair import AgainstTuned
@@ -26,6 +27,7 @@ from rolloutbench.report.findings.ranking import SPEND, MatchedCost
 from rolloutbench.report.findings.staleness import AtBound, series
 from rolloutbench.report.sharing import without_paths
 from rolloutbench.report.style import (
+    ARM_COLOURS,
     CROWD,
     FULL_INCHES,
     INK,
@@ -48,7 +50,19 @@ def _named(study: Study) -> dict[str, Arm]:
 
 
 def _acceptance(study: Study, rows: Sequence[Acceptance]) -> list[Chart]:
-    return [chart] if (chart := acceptance_chart(rows)) else []
+    if all(row.drift_effect.difference is None for row in rows):
+        return []
+    figure = new_figure()
+    axes = figure.subplots()
+    frozen, refreshed = np.array([(r.acceptance, r.refreshed_acceptance) for r in rows], float).T
+    axes.plot(frozen, "o-", color=ARM_COLOURS[-1], label="frozen drafts", ms=4.5, clip_on=False)
+    axes.plot(refreshed, "s--", color=MUTED, label="refreshed control", ms=4.5, clip_on=False)
+    axes.set_xticks(range(len(rows)), [str(row.drift) for row in rows])
+    axes.set(xlabel="updates since the drafts were frozen", ylabel="acceptance", ylim=(0, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside upper center", ncols=2)
+    caption = "The gap between the two lines is what the policy's drift costs the drafter."
+    return [Chart("acceptance", caption, figure)]
 
 
 def _discarded(study: Study, found: AgainstChance) -> list[Chart]:
@@ -89,7 +103,7 @@ def _ladder(study: Study, entries: Sequence[PairInteraction], name: GainName) ->
     arms, colours = _named(study), arm_colours(study)
 
     def gain(arm: str) -> Gain:
-        return study.comparisons[arms[arm].name].gains[name]
+        return study.gains(arms[arm])[name]
 
     rungs = [entries[0].a, *(entry.both for entry in entries)]
     ratios = [gain(rung).ratio for rung in rungs]
@@ -125,10 +139,8 @@ def _ladder(study: Study, entries: Sequence[PairInteraction], name: GainName) ->
 def _heat_map(study: Study, entries: Sequence[PairInteraction], name: GainName) -> Chart | None:
     if all(entry.by_gain[name].delta.ratio is None for entry in entries):
         return None
-    columns, rows = (
-        list(dict.fromkeys(e.a for e in entries)),
-        list(dict.fromkeys(e.b for e in entries)),
-    )
+    columns = list(dict.fromkeys(entry.a for entry in entries))
+    rows = list(dict.fromkeys(entry.b for entry in entries))
     reach = math.log(HEAT_REACH)
     scale = ScalarMappable(Normalize(-reach, reach, clip=True), "PuOr")
     figure = new_figure(1.0 + 0.5 * len(rows), FULL_INCHES)
@@ -165,16 +177,13 @@ def _staleness(study: Study, rows: Sequence[AtBound]) -> list[Chart]:
         return []
     arms = _named(study)
     figure = new_figure(3.7, FULL_INCHES)
-    quality, *others = figure.subplots(1, 3, sharex=True, width_ratios=[2, 1, 1])
+    quality, ess, rate = figure.subplots(1, 3, sharex=True, width_ratios=[2, 1, 1])
+    panels = {"quality": quality, "effective_sample_size": ess, "tokens_per_second": rate}
     for index, (name, line) in enumerate(series(rows).items()):
         line = sorted((r for r in line if r.mean_lag is not None), key=lambda r: r.mean_lag or 0)
         lags, colour = [row.mean_lag for row in line], PART_COLOURS[(2, 1, 0, 3)[index % 4]]
         look = "o-" if index % 2 == 0 else "s--"
-        for axes, key in zip(
-            (quality, *others),
-            ("quality", "effective_sample_size", "tokens_per_second"),
-            strict=True,
-        ):
+        for key, axes in panels.items():
             values = np.array([getattr(row, key) for row in line], float)
             shown = label(name, 40) if axes is quality else None
             axes.plot(lags, values, look, color=colour, ms=4.5, label=shown)
@@ -184,11 +193,11 @@ def _staleness(study: Study, rows: Sequence[AtBound]) -> list[Chart]:
     if (synchronous := mean_of(final_qualities(study.baseline.runs))) is not None:
         quality.axhline(synchronous, color=MUTED, linewidth=1.1, linestyle=":", label="baseline")
     titles = ("final quality", "effective sample size", "generated tokens a second")
-    for axes, title in zip((quality, *others), titles, strict=True):
+    for axes, title in zip(panels.values(), titles, strict=True):
         axes.set(title=title, xlabel="mean lag, versions")
         axes.ticklabel_format(axis="y", useOffset=False)
-    others[0].set_ylim(0, 1.05)
-    others[1].set_ylim(bottom=0)
+    ess.set_ylim(0, 1.05)
+    rate.set_ylim(bottom=0)
     figure.legend(loc="outside upper center", ncols=3)
     caption = (
         "Against the lag that trained tokens really had; each point is one bound. Faint dots are "
@@ -222,9 +231,8 @@ def _ranking(study: Study, entries: Sequence[MatchedCost]) -> list[Chart]:
 
 def _leads(axes: Axes, rows: Sequence[Standing], colour: str, name: str | None) -> None:
     marks = [row.at for row in rows]
-    middle, low, high = np.array(
-        [(r.lead.difference, r.lead.low, r.lead.high) for r in rows], float
-    ).T
+    leads = [(row.lead.difference, row.lead.low, row.lead.high) for row in rows]
+    middle, low, high = np.array(leads, float).T
     axes.vlines(marks, low, high, color=colour, linewidth=1.2, alpha=0.6)
     axes.plot(marks, middle, "o-", color=colour, ms=5, label=name)
 

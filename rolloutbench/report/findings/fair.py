@@ -3,22 +3,13 @@
 from dataclasses import dataclass
 
 from rolloutbench.analysis.cost import Currency, count_reached, median_cost
-from rolloutbench.analysis.decision import Fairness, judge_fairly
-from rolloutbench.analysis.intervals import Gain
-from rolloutbench.analysis.replicates import inert_methods, replicates
+from rolloutbench.analysis.decision import FairComparison, Fairness, judge_fairly
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.analysis.targets import finite
 from rolloutbench.report import words
 from rolloutbench.report.blocks import Table
 from rolloutbench.report.findings.base import Finding, evidence, gain_phrase
 from rolloutbench.report.verdict import Answer
-
-
-@dataclass(frozen=True)
-class ControlGain:
-    arm: str
-    gain: Gain  # over the tuned baseline
-    method_gain: Gain  # the method's, over this control
 
 
 @dataclass(frozen=True)
@@ -31,34 +22,20 @@ class CostPoint:
 
 
 @dataclass(frozen=True)
-class AgainstTuned:
-    gain: Gain
-    untuned_gain: Gain
-    controls: list[ControlGain]
-    verdict: Fairness
-    arm: str
-    rival: str | None
+class AgainstTuned(FairComparison):
     quality: float | None
     points: list[CostPoint]  # the baseline first, and the method last
 
 
 def _compute(study: Study) -> AgainstTuned:
     found = judge_fairly(study)
-    placed = [study.baseline, *(control.arm for control in found.controls), study.subject]
-    return AgainstTuned(
-        found.gain,
-        found.untuned_gain,
-        [ControlGain(each.arm.name, each.gain, each.method_gain) for each in found.controls],
-        found.verdict,
-        study.subject.name,
-        found.rival.arm.name if found.rival else None,
-        study.quality,
-        [_point(arm, study.quality) for arm in placed],
-    )
+    placed = [study.baseline, *(study.named(each.arm) for each in found.controls), study.subject]
+    points = [_point(arm, study.quality) for arm in placed]
+    return AgainstTuned(**vars(found), quality=study.quality, points=points)
 
 
 def _point(arm: Arm, quality: float | None) -> CostPoint:
-    runs, currencies = replicates(arm.runs), (Currency.SECONDS, Currency.DEVICE_SECONDS)
+    runs, currencies = arm.replicates, (Currency.SECONDS, Currency.DEVICE_SECONDS)
     costs = (finite(median_cost(runs, quality, each)) for each in currencies)
     return CostPoint(
         arm.name, runs[0].devices if runs else None, count_reached(runs, quality), *costs
@@ -91,7 +68,7 @@ def _words(found: AgainstTuned) -> str:
 
 
 def _answer(study: Study, found: AgainstTuned) -> Answer | None:
-    return None if inert_methods(study.subject.runs) else Answer(_conclusion(found))
+    return None if study.subject.inert else Answer(_conclusion(found))
 
 
 def _tables(found: AgainstTuned) -> list[Table]:
