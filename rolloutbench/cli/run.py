@@ -55,7 +55,7 @@ def _looks(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option(
     "--engine",
     metavar="NAME",
-    help="torch or vllm. By default vllm where it and a GPU are present, and otherwise torch.",
+    help="torch, vllm or an installed engine. By default vllm where it and a GPU are present.",
 )
 @click.option("--cluster", type=click.Choice(["local", "ray"]), default="local", show_default=True)
 @click.option("--ray-address", metavar="ADDRESS|local", help="The head's HOST:PORT, or local.")
