@@ -16,7 +16,7 @@ workload_option = click.option("--workload", default="tiny", metavar="NAME|FILE"
 engine_option = click.option(
     "--engine",
     metavar="NAME",
-    help="torch or vllm. By default vllm where it and a GPU are present, and otherwise torch.",
+    help="torch, vllm or an installed engine. By default vllm where it and a GPU are present.",
 )
 set_option = click.option(
     "--set",

@@ -1,6 +1,6 @@
 """Figures with a row for each arm or worker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,15 +8,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from rolloutbench.analysis.contrasts import mean
+from rolloutbench.analysis.describe import phase_seconds
 from rolloutbench.analysis.gains import GainName
-from rolloutbench.analysis.phases import phase_seconds
-from rolloutbench.analysis.replicates import inert_methods, replicates
 from rolloutbench.analysis.study import Arm, Study
 from rolloutbench.record.reader import read_table
 from rolloutbench.record.run import Run
 from rolloutbench.record.schema import HOST
 from rolloutbench.record.spans import merge_spans, span_columns
-from rolloutbench.report import words
 from rolloutbench.report.blocks import Chart
 from rolloutbench.report.style import (
     FULL_INCHES,
@@ -25,10 +24,11 @@ from rolloutbench.report.style import (
     PART_COLOURS,
     arm_colours,
     label,
+    mark_ratios,
     name_rows,
     new_figure,
 )
-from rolloutbench.report.tables import mean, over
+from rolloutbench.report.tables import over
 from rolloutbench.types import Fate, Phase
 
 TIMELINE_STEPS = 3
@@ -38,38 +38,25 @@ TIMELINE_RESOLUTION = 400  # gaps under this fraction of the window are closed
 
 
 def phase_chart(study: Study) -> Chart | None:
-    rows = {
-        arm: [
-            mean(over(phase_seconds(run)[phase], run.steps.count) for run in replicates(arm.runs))
-            for phase in Phase
-        ]
-        for arm in study.arms
-    }
-    if not (figure := _stacked(rows, list(Phase), "wall seconds per step")):
-        return None
-    return Chart("phases", "The mean step of each arm, by phase.", figure)
+    figure = _per_step(study, list(Phase), phase_seconds, "wall seconds per step")
+    return Chart("phases", "The mean step of each arm, by phase.", figure) if figure else None
 
 
 def fate_chart(study: Study) -> Chart | None:
-    rows = {
-        arm: [
-            mean(
-                over(r.fates[fate] if r.fates else None, r.steps.count)
-                for r in replicates(arm.runs)
-            )
-            for fate in Fate
-        ]
-        for arm in study.arms
-    }
-    if not (figure := _stacked(rows, list(Fate), "generated tokens per step")):
-        return None
-    return Chart("fates", "What became of the tokens that each arm paid for.", figure)
+    figure = _per_step(study, list(Fate), lambda run: run.fates or {}, "generated tokens per step")
+    caption = "What became of the tokens that each arm paid for."
+    return Chart("fates", caption, figure) if figure else None
 
 
-def _stacked(
-    rows: Mapping[Arm, Sequence[float | None]], parts: Sequence[str], unit: str
+def _per_step(
+    study: Study, parts: Sequence[str], totals: Callable[[Run], Mapping], unit: str
 ) -> Figure | None:
-    amounts = np.array(list(rows.values()), float)
+    """A stacked bar for each arm."""
+    rows = [
+        [mean(over(totals(run).get(part), run.steps.count) for run in runs) for part in parts]
+        for runs in (arm.replicates for arm in study.arms)
+    ]
+    amounts = np.array(rows, float)
     if np.isnan(amounts).all():
         return None
     figure = new_figure(1.3 + _row_inches(len(rows)) * len(rows))
@@ -79,7 +66,7 @@ def _stacked(
         drawn = np.flatnonzero(column)
         axes.barh(drawn, column[drawn], 0.62, left[drawn], color=colour)
         left += column
-    name_rows(axes, [_arm_label(arm) for arm in rows])
+    name_rows(axes, [_arm_label(arm) for arm in study.arms])
     axes.set_xlabel(unit)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter("{x:,.10g}")
@@ -88,7 +75,7 @@ def _stacked(
 
 
 def gain_chart(study: Study, name: GainName, cost: str) -> Chart | None:
-    gains = {arm: study.comparisons[arm.name].gains[name] for arm in study.arms[1:]}
+    gains = {arm: study.gains(arm)[name] for arm in study.arms[1:]}
     ends = [end for g in gains.values() for end in (g.ratio, g.low, g.high) if end is not None]
     if not ends:
         return None
@@ -107,12 +94,10 @@ def gain_chart(study: Study, name: GainName, cost: str) -> Chart | None:
                 if abs(end) == reach:
                     axes.plot(end, row, arrow, color=colours[arm], clip_on=False)
         if gain.ratio:
-            fill = "white" if inert_methods(arm.runs) else colours[arm]
+            fill = "white" if arm.inert else colours[arm]
             axes.plot(np.log(gain.ratio), row, "o", color=colours[arm], markerfacecolor=fill, ms=7)
     axes.axvline(0, color=INK, linewidth=0.9, zorder=1)
-    factor = 1 + float(f"{np.exp(0.75 * reach) - 1:.1g}")
-    ticks = [1 / factor, 1, factor]
-    axes.set_xticks(np.log(ticks), [words.ratio(tick) for tick in ticks])
+    mark_ratios(axes.xaxis, reach)
     axes.set(xlim=(-reach, reach), xlabel=f"gain {cost}")
     name_rows(axes, [_arm_label(arm) for arm in gains])
     caption = f"Gain {cost}, with 95% intervals, on a log scale. Right of the line is cheaper."
@@ -131,7 +116,7 @@ class _Window:
 
 def timeline_chart(study: Study) -> Chart | None:
     arms = list(dict.fromkeys([study.baseline, study.subject, *study.arms]))[:TIMELINE_ARMS]
-    firsts = [run for arm in study.arms if arm in arms for run in replicates(arm.runs)[:1]]
+    firsts = [run for arm in study.arms if arm in arms for run in arm.replicates[:1]]
     windows = [window for run in firsts if (window := _window(run))]
     if not windows:
         return None
@@ -181,7 +166,7 @@ def _window(run: Run) -> _Window | None:
 
 
 def _arm_label(arm: Arm) -> str:
-    return label(arm.name, 24) + (" (inert)" if inert_methods(arm.runs) else "")
+    return label(arm.name, 24) + (" (inert)" if arm.inert else "")
 
 
 def _row_inches(rows: int) -> float:
