@@ -21,7 +21,7 @@ from transformers.initialization import no_init_weights
 
 from rolloutbench.config import DataConfig, Workload
 from rolloutbench.errors import InputError, first_line
-from rolloutbench.tasks.model import quiet_transformers
+from rolloutbench.tasks.model import quiet
 
 PROMPTS = 1024
 PROMPT_TOKENS = (16, 96)  # the fewest and the most
@@ -33,7 +33,7 @@ def stand_in(workload: Workload, file: Path) -> Iterator[tuple[Workload, str]]:
     """The workload on a temporary model and made-up prompts, and that model in words."""
     with tempfile.TemporaryDirectory(prefix="rolloutbench-") as scratch:
         folder, prompts = Path(scratch, "model"), Path(scratch, "prompts.jsonl")
-        with quiet_transformers():
+        with quiet("transformers"):
             model, vocabulary = _write_model(file, getattr(torch, workload.dtype), folder)
             _write_tokenizer(vocabulary, folder)
         _write_prompts(prompts)

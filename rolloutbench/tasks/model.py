@@ -56,7 +56,7 @@ def count_parameters(workload: Workload) -> int:
     from transformers import AutoConfig, AutoModelForCausalLM
 
     trust = {"trust_remote_code": workload.trust_remote_code}
-    with quiet_transformers(), torch.device("meta"):
+    with quiet("transformers"), torch.device("meta"):
         try:
             config = AutoConfig.from_pretrained(
                 workload.model_source, local_files_only=True, **trust
