@@ -17,6 +17,8 @@ from gpu_check.stages import finds_no_gpu, stages
 
 LIMIT_S = 530  # with the clearing up, under nine minutes
 TITLE = "# GPU check"
+# Waiting threads would otherwise spin, which is ruinous where other work shares the cores.
+_ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_WAIT_POLICY": "PASSIVE"}
 
 
 def main(words: list[str] | None = None) -> int:
@@ -61,7 +63,7 @@ def _environment(site: Path, rehearsal: bool) -> dict[str, str]:
     search = [str(ROOT), str(site), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {
         **os.environ,
-        **({"CUDA_VISIBLE_DEVICES": ""} if rehearsal else {}),
+        **(_ON_CPU if rehearsal else {}),
         "ROLLOUTBENCH_TEST_DEVICE": "fake" if rehearsal else "cuda",
         "PYTHONPATH": os.pathsep.join(search),
         "PYTHONUNBUFFERED": "1",
