@@ -122,7 +122,7 @@ def unpack(folder: Path, site: Path, needed: Iterable[str]) -> tuple[list[str], 
         with ZipFile(wheels[_name(text)]) as archive:
             archive.extractall(site)
             info = next(each for each in ZipPath(archive).iterdir() if each.suffix == ".dist-info")
-            waiting += metadata.PathDistribution(info).requires or []  # type: ignore[arg-type]
+            waiting += metadata.PathDistribution(info).requires or []
     return sorted(unpacked), sorted(lacking)
 
 
