@@ -18,7 +18,7 @@ from rolloutbench.ports import Resumable
 from rolloutbench.record.reader import read_model
 from rolloutbench.record.schema import FORMAT_VERSION
 from rolloutbench.record.store import RunWriter, write_model
-from rolloutbench.run.tape import Tape, read_values, write_values
+from rolloutbench.run.tape import StoredTape, read_values, write_values
 
 FOLDER = "checkpoint"
 EVERY_S = 300.0  # by default; or longer, so that checkpoints take at most this share of a run:
@@ -60,7 +60,7 @@ class Checkpoints:
     def __init__(self, run: Path, last: Checkpoint, every: int | None) -> None:
         self._run, self._folder, self._last, self._every = run, run / FOLDER, last, every
         self._tapes = last.tapes
-        self.tape = Tape(self._tape_files())
+        self.tape = StoredTape(self._tape_files())
         self._saved_at = self._spilt_at = monotonic()
         self._took_s = 0.0
 

@@ -29,7 +29,7 @@ _STRAYED = (
 )
 
 
-class Tape:
+class StoredTape:
     def __init__(self, files: Iterable[Path] = ()) -> None:
         """It replays the files, until `replaying` is switched off."""
         self.replaying = bool(files)

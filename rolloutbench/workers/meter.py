@@ -35,6 +35,11 @@ class Meter:
     def read(self) -> Usage:
         return self._source.read() if self._source else Usage()
 
+    def hold(self, held: bool) -> None:
+        """Energy and utilisation leave out what is done meanwhile. The peak of memory does not."""
+        if isinstance(self._source, _Gpus):
+            self._source.hold(held)
+
     def close(self) -> None:
         if isinstance(self._source, _Gpus):
             self._source.close()
@@ -78,6 +83,7 @@ class _Gpus:
         self._nvml, self._handles = _open(uuids)
         self._peak, self._busy = 0, list[int]()
         self._first_energy_mj = self._energy_mj()
+        self._held_at_mj: int | None = None
         self._closed = threading.Event()
         self._sampler = threading.Thread(target=self._sample, name="meter", daemon=True)
         if self._nvml:
@@ -94,6 +100,12 @@ class _Gpus:
             (last - first) / 1000 if first and last > first else None,
         )
 
+    def hold(self, held: bool) -> None:
+        now_mj = self._energy_mj()
+        if self._held_at_mj is not None:
+            self._first_energy_mj += now_mj - self._held_at_mj
+        self._held_at_mj = now_mj if held else None
+
     def close(self) -> None:
         self._closed.set()
         if self._nvml:
@@ -104,7 +116,8 @@ class _Gpus:
     def _sample(self) -> None:
         while not self._closed.wait(SAMPLE_EVERY_S):
             self._peak = max(self._peak, self._memory())
-            self._busy += [rates.gpu for rates in self._ask("nvmlDeviceGetUtilizationRates")]
+            if self._held_at_mj is None:
+                self._busy += [rates.gpu for rates in self._ask("nvmlDeviceGetUtilizationRates")]
 
     def _memory(self) -> int:
         """As nvidia-smi shows it. The first version of this call adds the driver's own reserve."""

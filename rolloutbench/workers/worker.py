@@ -192,6 +192,7 @@ class Worker:
 
     def hold(self, held: bool) -> None:
         self.held = held
+        self._meter.hold(held)
 
     def save(self, path: Path | None) -> bytes | None:
         """With no path, the file's content goes back to the coordinator."""

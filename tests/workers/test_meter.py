@@ -103,6 +103,14 @@ def test_a_worker_with_two_gpus_is_charged_for_both_without_the_drivers_reserve(
     assert gpu.read() == Usage(30 * MIB, None, 6.0)
 
 
+def test_energy_spent_while_the_clock_stands_is_not_the_runs(gpu, nvml):
+    nvml.nvmlDeviceGetTotalEnergyConsumption.side_effect = [1000, 3000, 50_000, 54_000]
+    gpu.start()
+    gpu.hold(True)
+    gpu.hold(False)
+    assert gpu.read().energy_j == 2 + 4
+
+
 def test_a_peak_between_two_samples_is_known_from_torch(gpu, nvml):
     nvml.nvmlDeviceGetMemoryInfo.side_effect = lambda *_: SimpleNamespace(used=MIB)
     gpu.start()
