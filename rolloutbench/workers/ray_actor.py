@@ -6,13 +6,16 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Mapping
+from ipaddress import ip_address
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+import psutil
 import ray
 
 import rolloutbench
+from rolloutbench.errors import InputError
 from rolloutbench.ports import Weights
 from rolloutbench.workers.calls import Failure
 
@@ -61,6 +64,21 @@ class ObjectStore:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
+def open_nccl(address: str) -> None:
+    """Puts NCCL on the interface that holds this node's address, unless the user has named one."""
+    named = os.environ.get("NCCL_SOCKET_IFNAME", "")
+    if ip_address(address).is_loopback or named not in ("", "lo", "=lo"):
+        return
+    interfaces = psutil.net_if_addrs().items()
+    own = [name for name, held in interfaces if any(each.address == address for each in held)]
+    if named or not own:
+        raise InputError(
+            f"NCCL would not reach the Ray node at {address}; before `ray start`, set "
+            "NCCL_SOCKET_IFNAME on every node to the interface that joins them"
+        )
+    os.environ["NCCL_SOCKET_IFNAME"] = f"={own[0]}"  # without the sign, it is a prefix
+
+
 class Actor:
     def __init__(self, index: int, environment: Mapping[str, str], host: str | None) -> None:
         os.environ.update(environment)
@@ -70,6 +88,7 @@ class Actor:
         self._next, self._lock = 0, threading.Lock()
         self._store = ObjectStore()
         address = host or ray.util.get_node_ip_address()
+        self._has_gpu = bool(ray.get_gpu_ids())
         threading.Thread(target=self._serve, args=(index, address), daemon=True).start()
 
     def version(self) -> str:
@@ -97,6 +116,8 @@ class Actor:
             from rolloutbench.workers.mailbox import Mailbox
             from rolloutbench.workers.worker import Worker
 
+            if self._has_gpu:
+                open_nccl(address)
             Mailbox(Worker(index, self._store, address), self._outbox.put).serve(self._inbox)
         except Exception as error:
             self._outbox.put(Failure.of(error))

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -18,6 +19,7 @@ from rolloutbench.cluster import clocks, ray_session
 from rolloutbench.config import load_workload
 from rolloutbench.errors import InputError
 from rolloutbench.record.reader import read_run_info, read_table
+from rolloutbench.workers import ray_actor
 from tests.cluster.runs import isolated, killed
 
 ADDRESS = "127.0.0.1:6399"
@@ -176,3 +178,30 @@ def test_the_clock_of_another_host_gives_durations_only(monkeypatch):
     assert clock.place(0, 9007, 9012.5) == (13, 18.5)  # ahead of the clock, which shows 15
     clock.stop()
     assert clock.place(0, 9013, 9014) == (18.5, 18.5)
+
+
+@pytest.fixture
+def nccl_at(monkeypatch):
+    """The interface that NCCL gets on a node with these two. No socket is opened."""
+    held = {"lo": "127.0.0.1", "eth1": "192.0.2.7"}
+    interfaces = {name: [SimpleNamespace(address=address)] for name, address in held.items()}
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: interfaces)
+
+    def interface(address, named):
+        monkeypatch.setenv("NCCL_SOCKET_IFNAME", named)
+        ray_actor.open_nccl(address)
+        return os.environ["NCCL_SOCKET_IFNAME"]
+
+    return interface
+
+
+def test_nccl_takes_the_interface_of_its_node_unless_one_is_named(nccl_at):
+    assert nccl_at("192.0.2.7", "") == "=eth1"
+    assert nccl_at("192.0.2.7", "ib") == "ib"
+    assert nccl_at("127.0.0.1", "lo") == "lo"
+
+
+@pytest.mark.parametrize(("address", "named"), [("192.0.2.7", "lo"), ("192.0.2.8", "")])
+def test_a_worker_that_nccl_would_not_reach_says_so_as_it_starts(nccl_at, address, named):
+    with pytest.raises(InputError, match="set NCCL_SOCKET_IFNAME on every node"):
+        nccl_at(address, named)
