@@ -40,6 +40,7 @@ class RolloutConfig(StrictModel):
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     top_k: Annotated[int, Field(ge=0)] = 0
     max_batch: Count = 256
+    draft_depths: dict[str, Count] = Field(default_factory=dict)  # by pool
 
 
 class TrainConfig(StrictModel):
@@ -68,11 +69,42 @@ class TrainConfig(StrictModel):
     worker_timeout_s: Positive | None = Field(default=None, exclude=True)
 
 
+_OWN_KEYS = {
+    "method": "vllm.speculation",
+    "model": "vllm.draft_model",
+    "num_speculative_tokens": "rollout.draft_depths",
+    "num_speculative_tokens_per_batch_size": "rollout.draft_depths",
+}
+
+
+def has_weights(speculation: str | None) -> bool:
+    """Whether this drafter of vLLM's is a model. The others look their drafts up in past text."""
+    return speculation not in (None, "ngram", "ngram_gpu", "suffix")
+
+
 class VllmConfig(StrictModel):
     tensor_parallel: Count = 1
     gpu_memory: Annotated[float, Field(gt=0, le=1)] = 0.5
-    speculation: Literal["ngram", "suffix"] = "ngram"
+    speculation: Annotated[str, Field(min_length=1)] | None = None  # a method of vLLM's
+    draft_model: str | None = None
+    speculation_options: dict[str, Any] = Field(default_factory=dict)
     eager: bool = False
+
+    @model_validator(mode="after")
+    def _drafter_is_exact(self) -> Self:
+        options = self.speculation_options
+        if self.draft_model and not has_weights(self.speculation):
+            raise ValueError(
+                'vllm.draft_model needs a vllm.speculation that has a model, such as "eagle3"'
+            )
+        for key in options.keys() & _OWN_KEYS.keys():
+            raise ValueError(f"vllm.speculation_options has {key}; set {_OWN_KEYS[key]} instead")
+        if options.get("rejection_sample_method", "standard") not in ("standard", "block"):
+            raise ValueError(
+                "vllm.speculation_options has a rejection_sample_method that does not sample from "
+                'the policy; use "standard" or "block"'
+            )
+        return self
 
 
 class RecordConfig(StrictModel):

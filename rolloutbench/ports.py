@@ -128,7 +128,7 @@ class RunOptions:
 
     weight_bits: int | None = None
     draft_model: str | None = None  # a hub id or folder; "" is the policy before training
-    draft_depth: int | None = None  # for an engine that drafts by itself
+    draft_depths: tuple[int, ...] = ()  # all that may be asked of an engine that drafts by itself
     learners: tuple[int, ...] = ()  # at first; none where every device generates and learns
     moves_devices: bool = False  # between generating and learning, as the run goes
 

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from rolloutbench.config import Workload
 from rolloutbench.errors import InputError
 from rolloutbench.groups import Group, Spec
 from rolloutbench.loop.coordinator import first_view
-from rolloutbench.methods.base import Market, Swap
+from rolloutbench.methods.base import Market, Swap, View
 from rolloutbench.methods.random_control import Discards, RandomControl
 from rolloutbench.methods.registry import Recipe
 from rolloutbench.methods.stack import Plan, Stack
@@ -65,9 +66,10 @@ class ArmConfig:
 
     def stack(self, discards: Discards | None = None) -> Stack:
         methods = {recipe.name: recipe.build() for recipe in self.recipes}
+        depths = self.workload.rollout.draft_depths
         if discards is None:
-            return Stack(methods)
-        return Stack({**methods, CONTROL: RandomControl(discards)}, judge=CONTROL)
+            return Stack(methods, pool_depths=depths)
+        return Stack({**methods, CONTROL: RandomControl(discards)}, CONTROL, depths)
 
     @cached_property
     def plan(self) -> Plan:
@@ -79,7 +81,8 @@ class ArmConfig:
         prompt = Prompt(0, (0,), "", "")
         replicas = len(devices) - len(plan.learners)
         view = replace(view, devices=tuple(devices), replicas=replicas, prompts=(prompt,))
-        spec = stack.prepare(Group(prompt, 0, 0, Spec(view.group_size), step=1), view)
+        group = Group(prompt, 0, 0, Spec(view.group_size), step=1)
+        draft = stack.prepare(group, view).draft
         for recipe in self.recipes:
             if replicas < recipe.kind.min_replicas:
                 raise InputError(
@@ -89,12 +92,18 @@ class ArmConfig:
                 )
             if recipe.kind.moves_devices and self.workload.train.sharded:
                 raise InputError(f"{recipe.name} moves devices, which train.sharded does not allow")
-        depth = spec.draft.depth if spec.draft and spec.draft.history is not None else None
-        if depth and self.drafter and len(self.recipes) > 1:
-            # An engine has one depth for all pools, so no pool's shift may set it.
-            depth = replace(self, recipes=(self.drafter,)).plan.engine.draft_depth
+        depths = self._depths(group, view) if draft and draft.history is not None else ()
         moves = any(recipe.kind.moves_devices for recipe in self.recipes)
-        return replace(plan, engine=replace(plan.engine, draft_depth=depth, moves_devices=moves))
+        return replace(plan, engine=replace(plan.engine, draft_depths=depths, moves_devices=moves))
+
+    def _depths(self, group: Group, view: View) -> tuple[int, ...]:
+        """The drafter's own, shifted as the methods may shift it, and the workload's by pool."""
+        methods = self.stack().methods.values()
+        patches = (method.prepare(group, view) for method in methods)
+        depth = next(patch.draft.depth for patch in patches if patch.draft)
+        shifts = map(sum, product(*((0, *method.draft_shifts()) for method in methods)))
+        shifted = (max(1, depth + shift) for shift in shifts)
+        return tuple(sorted({*shifted, *self.workload.rollout.draft_depths.values()}))
 
     def require(self, has: frozenset[Capability], engine: str) -> None:
         """Refuse a method that needs what the engine cannot do."""
@@ -102,7 +111,7 @@ class ArmConfig:
             plan = replace(self, recipes=(recipe,)).plan
             needs = [
                 (plan.engine.draft_model is not None, {Capability.DRAFT_MODEL}),
-                (plan.engine.draft_depth is not None, {Capability.DRAFTS, Capability.OWN_DRAFTS}),
+                (bool(plan.engine.draft_depths), {Capability.DRAFTS, Capability.OWN_DRAFTS}),
                 (plan.swap is Swap.IN_FLIGHT, {Capability.KEEP_CACHE}),
                 (recipe.kind.moves_devices, {Capability.CHANGE_ROLES}),
             ]

@@ -174,6 +174,10 @@ class Method:
     # What a reader of the results must know. It is read when the run ends, and goes in its report.
     caveat: str | None = None
 
+    def draft_shifts(self) -> tuple[int, ...]:
+        """Each `draft_shift` that `prepare` may state. vLLM is built for these before the run."""
+        return ()
+
     def plan(self, view: View) -> PlanPatch:
         """Before each wave. State each field that the method relies on, even at its default."""
         return PlanPatch()

@@ -64,8 +64,17 @@ class Plan:
 
 
 class Stack:
-    def __init__(self, methods: Mapping[str, Method], judge: str | None = None) -> None:
-        """A `judge` alone decides what is admitted, kept and selected."""
+    def __init__(
+        self,
+        methods: Mapping[str, Method],
+        judge: str | None = None,
+        pool_depths: Mapping[str, int] | None = None,
+    ) -> None:
+        """A `judge` alone decides what is admitted, kept and selected.
+
+        In a pool of `pool_depths`, drafts have that depth whatever the methods state.
+        """
+        self._pool_depths = pool_depths or {}
         self.methods = dict(sorted(methods.items()))
         self._voters = [judge] if judge else list(self.methods)
         self._refusals = dict.fromkeys(self.methods, 0)
@@ -110,9 +119,11 @@ class Stack:
     def prepare(self, group: Group, view: View) -> Spec:
         stated = self._merge(SpecPatch, lambda method: method.prepare(group, view))
         shift = stated.pop("draft_shift", 0)
-        if shift and (draft := stated.get("draft")):
-            stated["draft"] = replace(draft, depth=max(1, draft.depth + shift))
-        return Spec(**{"size": view.group_size, "pool": EVERYWHERE, **stated})
+        pool = stated.setdefault("pool", EVERYWHERE)
+        if draft := stated.get("draft"):
+            depth = self._pool_depths.get(pool, max(1, draft.depth + shift))
+            stated["draft"] = replace(draft, depth=depth)
+        return Spec(**{"size": view.group_size, **stated})
 
     def admit(self, prompt: Prompt, view: View) -> bool:
         return self._vote(self._voters, lambda method: method.admit(prompt, view))

@@ -74,6 +74,9 @@ class TailSieve(Method):
         pools = {TAIL: m, BULK: view.replicas - m} if m and view.backlog else {}
         return PlanPatch(spare=q if m else 0, recall=Recall.AT_ONCE, resume=False, pools=pools)
 
+    def draft_shifts(self) -> tuple[int, ...]:
+        return (self.draft_shift, -self.draft_shift)
+
     def prepare(self, group: Group, view: View) -> SpecPatch:
         q, m = self._controls(view)
         if not (m and view.backlog):

@@ -31,6 +31,9 @@ def recorded_defaults(stored: StudyInfo, wanted: StudyInfo, workload: str) -> di
     if workload in shipped.names("workload"):
         old |= flatten(stored.settings["workload"])
         new |= flatten(wanted.settings["workload"])
+    elif wanted.settings["workload"]["vllm"]["speculation"] is None:  # once "ngram" by default
+        old["vllm.speculation"] = stored.settings["workload"]["vllm"]["speculation"]
+        new["vllm.speculation"] = None
     given = {*_keys_set_by(stored.command), *_keys_set_by(wanted.command)}
     return {
         key: was

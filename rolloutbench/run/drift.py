@@ -47,13 +47,11 @@ class DriftProbe:
 
     def rows(self, steps: int, snapshot: Callable[[int], Path | None]) -> Iterator[dict[str, Any]]:
         frozen: list[Draft | None] = []
-        undrafted: list[Draft | None] = [None] * len(self._subjects)
+        depths: list[Draft | None] = [Draft(each.depth, ()) for each in self._subjects]
         for drift in filter(is_probed, range(steps + 1) if self._subjects else ()):
             self._cluster.restore(snapshot(drift))
-            if (
-                self._cluster.drafter
-            ):  # it reads no draft, so a control would equal it by construction
-                trials = [(False, undrafted)]
+            if self._cluster.drafter:  # it reads only a draft's depth, so it can have no control
+                trials = [(False, depths)]
             else:
                 fresh = self._drafts(drift)
                 frozen = frozen or fresh

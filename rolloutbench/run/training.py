@@ -23,10 +23,7 @@ from rolloutbench.tasks import Task
 from rolloutbench.types import Phase
 from rolloutbench.workers import hardware
 
-_OWN_DRAFTER = (
-    "The engine's own drafter ({}) ran in place of {}. It finds its own drafts, at one depth for "
-    "every pool."
-)
+_OWN_DRAFTER = "The engine's own drafter ({}) ran in place of {}. It makes its own drafts."
 
 
 class Training:

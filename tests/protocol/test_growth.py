@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import shutil
 from unittest.mock import Mock
 
 import pytest
 
+from rolloutbench import shipped
 from rolloutbench.protocol.study import StudyRequest, plan_study
 from tests.protocol.conftest import PLANTED
 
@@ -133,6 +135,16 @@ def test_a_stored_study_keeps_the_defaults_of_its_day(tmp_path):
     dapo, tailsieve = (info.params for info in study.arms[1].methods())
     assert (dapo["top_up"], tailsieve["window"], len(study.task.train)) == (None, 3, 256)
     assert "tailsieve.window = 3" in study.notes[0]
+
+
+def test_a_study_of_the_users_own_workload_keeps_the_drafter_of_its_day(tmp_path):
+    def as_released(settings):
+        settings["workload"]["vllm"]["speculation"] = "ngram"
+
+    own = shutil.copytree(shipped.locate("workload", "tiny").parent, tmp_path / "own")
+    (out := tmp_path / "study").mkdir()
+    order = StudyRequest("speedup", "april", workload=str(own / "tiny.toml"), out=out)
+    assert stored(out, order, as_released).arms[0].workload.vllm.speculation == "ngram"
 
 
 def test_a_method_recorded_by_its_bytes_is_not_taken_for_edited(tmp_path):

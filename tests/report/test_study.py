@@ -154,6 +154,28 @@ def test_the_drafter_is_named_and_one_with_no_control_is_not_called_frozen(tmp_p
     own = {"drift": [drift_row(0, 30, 30), drift_row(4, 30, 10)], "drafter": "vLLM n-gram, depth 4"}
     summary = summary_of(tmp_path, ["acceptance"], m=HALVED | own)
     assert summary["findings_in_words"]["acceptance"].startswith(
-        "The drafter is vLLM n-gram, depth 4. Drafts, which nothing froze, are accepted at 50.0%"
+        "The drafter is vLLM n-gram, depth 4. Drafts, which nothing froze, yield 1.50 tokens a"
     )
     assert "effect of drift on drafts is unknown" in summary["verdict"]
+    row = summary["findings"]["acceptance"][-1]
+    assert (row["acceptance"], row["accepted_share"], row["frozen"]) == (None, None, False)
+
+
+def test_an_engines_own_model_is_frozen_and_judged_by_its_tokens_a_pass(tmp_path):
+    def pools(drift, tail, bulk):
+        return [
+            drift_row(drift, 30, 10, pool="tail", depth=8, tokens=tail),
+            drift_row(drift, 30, 10, pool="bulk", depth=2, tokens=bulk),
+        ]
+
+    own = {
+        "drift": pools(0, 800, 400) + pools(4, 500, 300),  # in 200 passes each
+        "drafter": "vLLM MTP, depths up to 8",
+        "config": {"vllm": {"speculation": "mtp"}},
+    }
+    summary = summary_of(tmp_path, ["acceptance"], m=HALVED | own | {"paces": [1.0] * 6})
+    row = summary["findings"]["acceptance"][-1]
+    assert (row["tokens_per_pass"], row["tokens_per_pass_change"]["difference"]) == (2, -1)
+    assert row["tokens_per_pass_by_pool"] == {"bulk": 1.5, "tail": 2.5}
+    assert (row["depth_by_pool"], row["acceptance"]) == ({"bulk": 2, "tail": 8}, 0.75)
+    assert "After 4 updates frozen drafts yield fewer tokens a pass (-1.000" in summary["verdict"]

@@ -61,20 +61,20 @@ def workload(rollout=(), **tables):
     )
 
 
-def new_engine(settings, draft_depth=None):
+def new_engine(settings, draft_depths=()):
     from rolloutbench.engines.vllm.engine import VllmEngine
 
-    return VllmEngine(settings, STOP_IDS, transfer="files", draft_depth=draft_depth)
+    return VllmEngine(settings, STOP_IDS, transfer="files", draft_depths=draft_depths)
 
 
 @cache
-def _started(draft_depth):
-    return new_engine(workload(), draft_depth)
+def _started(draft_depths):
+    return new_engine(workload(), draft_depths)
 
 
-def shared_engine(draft_depth=None):
+def shared_engine(draft_depths=()):
     """Idle, with the starting weights and no work counted."""
-    engine = _started(draft_depth)
+    engine = _started(draft_depths)
     for id in list(engine._by_id):
         engine.abort(id)
     engine.load(weights_of(policy()), 0)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rolloutbench.errors import InputError, RunError
-from rolloutbench.types import Finish
+from rolloutbench.types import Draft, Finish
 from rolloutbench.weights import weights_of
 from tests.toys import drain, forward_logprobs, generate, request
 from tests.vllm_engine.engines import (
@@ -109,7 +109,7 @@ def test_logprobs_have_the_temperature_and_none_of_the_models_own_defaults(engin
 
 
 def test_speculation_on_the_cpu_is_refused_unless_greedy():
-    engine = shared_engine(draft_depth=3)
+    engine = shared_engine(draft_depths=(1, 3))
     with pytest.raises(InputError, match="draft on a GPU, or with --engine torch"):
         engine.add(request(0))
     assert not engine.busy
@@ -118,9 +118,9 @@ def test_speculation_on_the_cpu_is_refused_unless_greedy():
 def test_speculation_changes_no_greedy_token_and_its_counts_add_up(engine):
     requests = [request(i, LONG_PROMPT[i : i + 40], 60, temperature=0.0) for i in range(8)]
     plain = generate(engine, requests)
-    drafting = shared_engine(draft_depth=3)
+    drafting = shared_engine(draft_depths=(1, 3))
     chunks, work = generate(drafting, requests), drafting.take_work()
-    assert (engine.drafter, drafting.drafter) == (None, "vLLM n-gram, depth 3")
+    assert (engine.drafter, drafting.drafter) == (None, "vLLM n-gram, depths up to 3")
     assert [chunk.tokens for chunk in chunks] == [chunk.tokens for chunk in plain]
     assert 0 < work.accepted < work.drafted and 0 < work.verify_passes <= work.passes
     assert work.accepted == sum(chunk.accepted for chunk in chunks)
@@ -132,8 +132,23 @@ def test_speculation_changes_no_greedy_token_and_its_counts_add_up(engine):
     drafting.verify(PROMPT, RESPONSE, forward_logprobs(policy(), PROMPT, RESPONSE))
 
 
+def test_requests_of_one_batch_draft_at_their_own_depths():
+    requests = [
+        request(2 * i + odd, LONG_PROMPT[i : i + 40], 60, temperature=0.0, draft=Draft(depth, ()))
+        for i in range(8)
+        for odd, depth in enumerate((1, 3))
+    ]
+    chunks = generate(shared_engine(draft_depths=(1, 3)), requests)
+    shallow, deep = chunks[::2], chunks[1::2]
+    assert [chunk.tokens for chunk in shallow] == [chunk.tokens for chunk in deep]
+    # A draft of one token is either accepted or rejected. A longer one can be cut short.
+    assert all(each.drafted == each.accepted + each.rejections for each in shallow)
+    assert any(each.drafted > each.accepted + each.rejections for each in deep)
+    assert any(each.drafted for each in shallow)
+
+
 def test_padding_of_a_cached_prompt_is_not_counted_as_a_draft():
-    drafting = shared_engine(draft_depth=3)
+    drafting = shared_engine(draft_depths=(1, 3))
     for id in range(2):
         (chunk,) = generate(drafting, [request(id, LONG_PROMPT[:257], 1, temperature=0.0)])
     work = drafting.take_work()

@@ -1,4 +1,4 @@
-"""The vLLM engine. `support` needs neither vLLM nor torch; every other module needs both."""
+"""The vLLM engine. `support` needs neither vLLM nor torch, so a study is planned without them."""
 
 from rolloutbench.config import Workload
 from rolloutbench.engines.base import EngineHost, EngineKind

@@ -13,24 +13,23 @@ from vllm.sampling_params import RequestOutputKind
 from rolloutbench import seeds
 from rolloutbench.config import Workload
 from rolloutbench.engines.sequence import Running
-from rolloutbench.engines.vllm import environment, launch, plugins, support
+from rolloutbench.engines.vllm import environment, launch, plugins, speculation, support
 from rolloutbench.engines.vllm.layout import WeightLayout
 from rolloutbench.engines.vllm.transfer import NcclGroup, Update, by_file, by_ipc, free_gpu_memory
 from rolloutbench.errors import DivergedError, InputError, RunError
 from rolloutbench.ports import Chunk, Request, Weights
-from rolloutbench.types import Finish, Tokens, Work
+from rolloutbench.types import Draft, Finish, Tokens, Work
 
 # On the mean gap in log-prob, in nats. A GPU may multiply float32 with ten bits of mantissa.
 TOLERANCE = {"float32": 0.01, "bfloat16": 0.1}
-_DRAFTERS = {"ngram": "n-gram", "suffix": "suffix"}
 
 
 class VllmEngine:
     """`transfer` is how a learner's weights arrive: by `load`, or for "nccl" by `receive`.
 
-    An engine on a GPU can do both, whichever it was built for. With a `draft_depth`, vLLM's own
-    drafter works on every request, and a request's Draft is never read. A process has one engine
-    at a time.
+    An engine on a GPU can do both, whichever it was built for. With `draft_depths`, vLLM's own
+    drafter works on every request, at the nearest of them to the depth of the request's Draft.
+    A process has one engine at a time.
     """
 
     def __init__(
@@ -39,7 +38,7 @@ class VllmEngine:
         stop_ids: frozenset[int],
         *,
         transfer: Literal["files", "ipc", "nccl"],
-        draft_depth: int | None = None,
+        draft_depths: Sequence[int] = (),
     ) -> None:
         support.require()
         self._on_gpu = not current_platform.is_cpu()
@@ -50,14 +49,14 @@ class VllmEngine:
         if transfer != "files" and not self._on_gpu:
             raise ValueError(f"weights cannot move by {transfer} without a GPU")
         self.capabilities = support.capabilities(self._on_gpu)
-        kind = _DRAFTERS[workload.vllm.speculation]
-        self.drafter = f"vLLM {kind}, depth {draft_depth}" if draft_depth else None
-        self._workload, self._stop_ids = workload, stop_ids
+        self.drafter = speculation.words(workload, draft_depths) if draft_depths else None
+        self._workload, self._stop_ids, self._depths = workload, stop_ids, draft_depths
         self._layout = WeightLayout(workload)
         self._backend = plugins.FILES if transfer == "files" else "ipc"
-        environment.choose_model_runner(workload.vllm.speculation)
+        if speculation.needs_old_runner(workload):  # in every arm, so that they compare
+            environment.use_old_model_runner()
         self._llm = launch.start(
-            launch.arguments(workload, self._layout, self._backend, draft_depth, self._on_gpu)
+            launch.arguments(workload, self._layout, self._backend, draft_depths, self._on_gpu)
         )
         self._core = self._llm.llm_engine
         self._scheduler = self._core.engine_core.engine_core.scheduler
@@ -80,7 +79,7 @@ class VllmEngine:
                 "on the CPU, vLLM's speculation does not sample from the policy at a temperature "
                 "above 0; draft on a GPU, or with --engine torch"
             )
-        sequence = Running(replace(request, draft=None))
+        sequence = Running(replace(request, draft=self._draft(request)))
         self._submit(sequence)
         self._by_id[request.id] = sequence
 
@@ -174,6 +173,10 @@ class VllmEngine:
                 "vLLM may load or compute this model differently; use --engine torch"
             )
 
+    def check_drafter(self) -> None:
+        """Refuses the workload's drafter if an engine that drafts could not start with it."""
+        launch.check_drafter(self._llm, self._workload)
+
     def close(self) -> None:
         launch.stop(self._llm)
         if self._on_gpu:
@@ -193,6 +196,12 @@ class VllmEngine:
                 f"a prompt has a token outside the vocabulary of {config.get_vocab_size()}; "
                 "name a model whose tokenizer is its own"
             )
+
+    def _draft(self, request: Request) -> Draft | None:
+        if not (request.draft and self._depths):
+            return None
+        wanted = request.draft.depth
+        return Draft(min(self._depths, key=lambda depth: abs(depth - wanted)))
 
     def _require_weights(self) -> None:
         if self._asleep:
@@ -215,6 +224,7 @@ class VllmEngine:
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
             skip_clone=True,
+            extra_args=request.draft and {plugins.DEPTH: request.draft.depth},
         )
         # The salt hides from this request every cached block of earlier weights.
         prompt = {"prompt_token_ids": sequence.tokens_from(0), "cache_salt": f"{self._updates}"}

@@ -19,6 +19,7 @@ DEFAULTS = {
     "VLLM_LOGGING_LEVEL": "ERROR",
 }
 # These also govern the learner's collectives, so only a process that starts vLLM gets them.
+# A worker that must reach other nodes has named NCCL's by then.
 INTERFACES = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
@@ -32,10 +33,8 @@ def confine_collectives() -> None:
     _fill(INTERFACES)
 
 
-def choose_model_runner(speculation: str) -> None:
-    """vLLM drafts by suffix only on its older runner, so the arms that do not draft get it too."""
-    if speculation == "suffix":
-        _fill({"VLLM_USE_V2_MODEL_RUNNER": "0"})
+def use_old_model_runner() -> None:
+    _fill({"VLLM_USE_V2_MODEL_RUNNER": "0"})
 
 
 def _fill(values: dict[str, str]) -> None:

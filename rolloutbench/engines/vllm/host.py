@@ -2,6 +2,7 @@
 
 from rolloutbench.config import Workload
 from rolloutbench.engines.base import EngineHost
+from rolloutbench.engines.vllm import speculation
 from rolloutbench.engines.vllm.engine import VllmEngine
 from rolloutbench.engines.vllm.transfer import NcclGroup, NcclSender
 from rolloutbench.ports import Address, Chunk, Engine, Request, RunOptions, Sample, Weights
@@ -16,18 +17,23 @@ class VllmHost(EngineHost):
         self._built: object = None
         self._sender: NcclSender | None = None
         self.reset(workload, RunOptions())
+        if self._on_gpu and workload.vllm.speculation:  # now, and not after the baseline has run
+            self.engine.check_drafter()
 
     def reset(self, workload: Workload, options: RunOptions) -> None:
-        self._workload, rollout, depth = workload, workload.rollout, options.draft_depth
-        settings = (depth, workload.vllm, rollout.max_batch, rollout.top_k, rollout.top_p)
+        self._workload, rollout, depths = workload, workload.rollout, options.draft_depths
+        settings = (depths, workload.vllm, rollout.max_batch, rollout.top_k, rollout.top_p)
         # The suffix drafter keeps every response, and would hand one arm's to the next.
-        remembers = depth and workload.vllm.speculation == "suffix"
+        remembers = depths and speculation.method(workload) == "suffix"
         if settings == self._built and not remembers:
             return
         if self._built:
             self.engine.close()
         self.engine = VllmEngine(
-            workload, self._stop_ids, transfer="ipc" if self._on_gpu else "files", draft_depth=depth
+            workload,
+            self._stop_ids,
+            transfer="ipc" if self._on_gpu else "files",
+            draft_depths=depths,
         )
         self._built, self.drafter = settings, self.engine.drafter
         warm_up(self.engine, rollout.temperature if self._on_gpu else 0.0)

@@ -1,8 +1,9 @@
 """Starts and stops vLLM."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cache
 from multiprocessing.connection import wait
 from typing import Any
@@ -10,18 +11,18 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
-from vllm import LLM
-from vllm.config import WeightTransferConfig
+from vllm import LLM, EngineArgs
+from vllm.config import SpeculativeConfig, WeightTransferConfig
+from vllm.platforms import current_platform
 
-from rolloutbench.config import Workload
-from rolloutbench.engines.vllm import environment, plugins
+from rolloutbench.config import Workload, has_weights
+from rolloutbench.engines.vllm import environment, plugins, speculation
 from rolloutbench.engines.vllm.layout import WeightLayout
 from rolloutbench.errors import InputError, RunError
 
 CPU_CACHE_BYTES = 2**31  # for one replica; left alone, vLLM takes most of the machine's memory
 CPU_PROMPT_TOKENS = 1024  # sizes that cache; with longer prompts, fewer responses run at once
-CPU_BLOCK_TOKENS = 128
-NGRAM_MATCH = (2, 8)  # the shortest and the longest suffix that is looked up
+BLOCK_TOKENS = 128  # of the CPU's cache; a GPU's blocks are smaller
 
 MEMORY_MEND = (
     "vllm.gpu_memory is its share of the device: raise it if the model and its cache do not fit, "
@@ -31,7 +32,7 @@ MEMORY_MEND = (
 
 
 def arguments(
-    workload: Workload, layout: WeightLayout, backend: str, draft_depth: int | None, on_gpu: bool
+    workload: Workload, layout: WeightLayout, backend: str, depths: Sequence[int], on_gpu: bool
 ) -> dict[str, Any]:
     settings = workload.vllm
     # vLLM's workers take over torch.distributed, and cannot open an IPC handle made in their own
@@ -52,17 +53,23 @@ def arguments(
         # A pass still in flight at an update or an abort would give tokens of no certain version.
         "async_scheduling": False,
         "scheduler_cls": f"{plugins.__name__}.WatchedScheduler",
-        "worker_extension_cls": f"{plugins.__name__}.Backends",
+        "worker_extension_cls": f"{plugins.__name__}.WorkerExtension",
         "weight_transfer_config": WeightTransferConfig(backend=backend),
         "tensor_parallel_size": settings.tensor_parallel,
         "distributed_executor_backend": "mp" if apart else "uni",
-        "speculative_config": _speculation(workload, draft_depth) if draft_depth else None,
+        "speculative_config": speculation.settings(workload, depths) if depths else None,
     }
+    if hasattr(EngineArgs, "enable_extensible_kv_cache"):
+        # Such a cache shrinks to what the learner has left free, so arms would get unequal ones.
+        common["enable_extensible_kv_cache"] = False
     if on_gpu:
         return common | {
             "gpu_memory_utilization": settings.gpu_memory,
+            "kv_cache_memory_bytes": _gpu_cache_bytes(workload, layout, drafts=bool(depths)),
             "enforce_eager": settings.eager,
             "enable_sleep_mode": True,
+            # Sleep discards weights, and an update brings back only the policy's.
+            "sleep_preserve_parameter_names": ["draft.*"],
         }
     return common | {
         "kv_cache_memory_bytes": _cpu_cache_bytes(workload, layout),
@@ -76,13 +83,11 @@ def start(settings: dict[str, Any]) -> LLM:
     environment.confine_collectives()
     try:
         with _same_threads(), _process_kept():
-            return LLM(**settings)
+            llm = LLM(**settings)
+        if current_platform.is_cpu() and settings["distributed_executor_backend"] == "mp":
+            llm.collective_rpc("stay_eager")  # as `working` does for this process
+        return llm
     except Exception as error:
-        if "arctic" in str(error).lower():
-            raise InputError(
-                'vllm.speculation = "suffix" needs the package arctic-inference; install it, or '
-                'set vllm.speculation = "ngram"'
-            ) from None
         if short_of_memory(error):
             raise RunError(f"vLLM ran out of memory as it started; {MEMORY_MEND}") from None
         if isinstance(error, ValueError):
@@ -93,6 +98,27 @@ def start(settings: dict[str, Any]) -> LLM:
         # Of a failure in one of its own processes, vLLM hands back no cause.
         raise RunError(
             f"vLLM did not start ({_cause(error)}). If its log speaks of memory: {MEMORY_MEND}"
+        ) from None
+
+
+def check_drafter(llm: LLM, workload: Workload) -> None:
+    """Has vLLM read the drafter's settings and its model's config, without loading it."""
+    config = llm.llm_engine.vllm_config
+    depths = [max(workload.rollout.draft_depths.values(), default=1)]
+    try:
+        drafter = SpeculativeConfig(
+            target_model_config=deepcopy(config.model_config),
+            target_parallel_config=deepcopy(config.parallel_config),
+            **speculation.settings(workload, depths),
+        )
+        own = config.model_config.architectures
+        if drafter.method == "mtp" and drafter.draft_model_config.architectures == own:
+            raise ValueError("the model has no MTP heads")  # vLLM finds out only as it loads them
+    except Exception as error:
+        raise InputError(
+            f'vLLM does not draft with vllm.speculation = "{workload.vllm.speculation}" '
+            f"({_cause(error)}); change it, vllm.draft_model, vllm.speculation_options or "
+            "rollout.draft_depths"
         ) from None
 
 
@@ -111,7 +137,7 @@ def working(llm: LLM) -> Iterator[None]:
     """Around any call that runs the model. A lack of memory or a lost process gets a message."""
     try:
         # Even in eager mode vLLM's sampler compiles a helper, which on the CPU needs a C++
-        # compiler and would land in some arm's step. Workers in other processes are not affected.
+        # compiler and would land in some arm's step.
         with torch.compiler.set_stance("force_eager"), _same_threads():
             yield
     except (InputError, RunError):
@@ -136,25 +162,33 @@ def _cause(error: Exception) -> str:
     return " ".join(str(error).split())[:300]
 
 
-def _speculation(workload: Workload, depth: int) -> dict[str, Any]:
-    config = {"method": workload.vllm.speculation, "num_speculative_tokens": depth}
-    if workload.vllm.speculation == "ngram":
-        config["prompt_lookup_min"], config["prompt_lookup_max"] = NGRAM_MATCH
-    return config
-
-
 def _cpu_cache_bytes(workload: Workload, layout: WeightLayout) -> int:
-    config, rollout = layout.config, workload.rollout
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    token_bytes = 2 * config.num_hidden_layers * heads * width * layout.dtype.itemsize
-    length = rollout.max_new_tokens + CPU_PROMPT_TOKENS
-    context = getattr(config, "max_position_embeddings", None) or length
-    tokens = rollout.max_batch * (min(length, context) + CPU_BLOCK_TOKENS) + CPU_BLOCK_TOKENS
+    length = workload.rollout.max_new_tokens + CPU_PROMPT_TOKENS
+    context = layout.context or length
+    batch = _batch_tokens(workload.rollout.max_batch, min(length, context))
+    wanted = max(batch, _batch_tokens(1, context)) * layout.token_bytes
     share = int(workload.vllm.gpu_memory * psutil.virtual_memory().total)
-    return max(
-        1, min(max(tokens, context + 2 * CPU_BLOCK_TOKENS) * token_bytes, CPU_CACHE_BYTES, share)
-    )
+    return max(1, min(wanted, CPU_CACHE_BYTES, share))
+
+
+def _gpu_cache_bytes(workload: Workload, layout: WeightLayout, drafts: bool) -> int | None:
+    """None lets vLLM fill its share, which for a small model is millions of Python objects.
+
+    vLLM disregards the share once it is given a size. So it gets one only where a full batch at
+    the model's whole context, with the weights, leaves half of the share free.
+    """
+    if layout.context is None:
+        return None
+    # A drafter's model has weights and a cache too, taken to be no larger than the policy's.
+    models = 2 if drafts and has_weights(workload.vllm.speculation) else 1
+    cache = _batch_tokens(workload.rollout.max_batch, layout.context) * layout.token_bytes
+    share = workload.vllm.gpu_memory * torch.cuda.get_device_properties(0).total_memory
+    return models * cache if models * (cache + layout.weight_bytes) <= share / 2 else None
+
+
+def _batch_tokens(rows: int, length: int) -> int:
+    """Each row may leave a block nearly empty, and vLLM keeps one for itself."""
+    return rows * (length + BLOCK_TOKENS) + BLOCK_TOKENS
 
 
 @cache

@@ -1,5 +1,6 @@
-"""The tensors that a complete update holds, and the order in which they travel."""
+"""The tensors of a complete update, the order in which they travel, and the model's sizes."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -22,8 +23,13 @@ class WeightLayout:
         except (OSError, ValueError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise InputError(f'model "{source}" does not load as a causal model: {cause}') from None
-        self.config = config.get_text_config()
+        text = config.get_text_config()
         self.dtype: torch.dtype = getattr(torch, workload.dtype)
+        self.context: int | None = getattr(text, "max_position_embeddings", None)
+        heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
+        width = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+        # Of one token's keys and values.
+        self.token_bytes: int = 2 * text.num_hidden_layers * heads * width * self.dtype.itemsize
         # vLLM unties the output head during an update, so a tied tensor travels under each name.
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._sources: dict[str, str] = {}
@@ -31,6 +37,7 @@ class WeightLayout:
         for name, parameter in model.named_parameters(remove_duplicate=False):
             self.shapes[name] = tuple(parameter.shape)
             self._sources[name] = first.setdefault(id(parameter), name)
+        self.weight_bytes = sum(map(math.prod, self.shapes.values())) * self.dtype.itemsize
 
     def check(self, weights: Weights) -> None:
         """vLLM takes a partial update in silence, and does not survive a misshapen one."""

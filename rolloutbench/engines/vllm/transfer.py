@@ -4,7 +4,6 @@ NCCL joins one sender to any number of replicas in other processes. The calls on
 block until all have been made, so the workers make them at the same time:
 
     in the learner's worker                       in each replica's worker
-    group = NcclGroup.here(replicas, tensor_parallel)
     sender = NcclSender(workload, group)          engine.join(group, place)  # 0, 1, ...
     sender.send(weights)                          engine.receive(version, keep_cache)
     sender.close()                                engine.leave()
@@ -13,15 +12,13 @@ Every replica of a group takes part in every `send`. NCCL allows one member to a
 on the sender's own GPU stays outside and uses `load`.
 """
 
-import os
-import socket
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from ipaddress import ip_address
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -34,7 +31,7 @@ from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
 from rolloutbench.config import Workload
 from rolloutbench.engines.vllm import environment
 from rolloutbench.engines.vllm.layout import WeightLayout
-from rolloutbench.errors import InputError, RunError
+from rolloutbench.errors import RunError
 from rolloutbench.ports import Weights
 
 Update = dict[str, Any]  # what one call of vLLM's `update_weights` is given
@@ -89,19 +86,8 @@ class NcclGroup:
     replicas: int
     tensor_parallel: int
 
-    @classmethod
-    def here(cls, replicas: int, tensor_parallel: int, address: str = "127.0.0.1") -> Self:
-        """On a free port of this machine, which is to be the sender's."""
-        with socket.create_server((address, 0)) as probe:
-            return cls(address, probe.getsockname()[1], replicas, tensor_parallel)
-
     def sender(self) -> dict[str, Any]:
         environment.confine_collectives()
-        if os.environ["NCCL_SOCKET_IFNAME"] == "lo" and not ip_address(self.address).is_loopback:
-            raise InputError(
-                "weights cannot reach vLLM on another machine while NCCL is kept on loopback; "
-                "set NCCL_SOCKET_IFNAME on every machine to the interface that joins them"
-            )
         return {
             "master_address": self.address,
             "master_port": self.port,
@@ -138,11 +124,15 @@ class _Source(WeightSource):
         self.layout = layout
         self.weights: Weights = {}
 
-    def metadata(self) -> list[ParamMeta]:
+    def _metadata(self) -> list[ParamMeta]:
         return [ParamMeta(name, self.layout.dtype, s) for name, s in self.layout.shapes.items()]
 
-    def __iter__(self) -> Iterator[tuple[str, torch.Tensor]]:
+    def iter_full(self) -> Iterator[tuple[str, torch.Tensor]]:
         return self.layout.tensors(self.weights, "cuda")
+
+    # vLLM 0.32 calls `metadata` and iterates over the source. Later ones read it as a property.
+    metadata = cached_property(_metadata) if hasattr(WeightSource, "iter_full") else _metadata
+    __iter__ = iter_full
 
 
 class _Replicas:

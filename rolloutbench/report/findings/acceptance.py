@@ -17,37 +17,51 @@ def _compute(study: Study) -> list[Acceptance]:
 
 
 def _controlled(rows: Sequence[Acceptance]) -> bool:
-    """An engine's own drafter cannot be frozen, and has no refreshed control."""
+    """An engine's own drafter has no refreshed control."""
     return any(row.refreshed_acceptance is not None for row in rows)
 
 
 def _effect(rows: Sequence[Acceptance]) -> str | None:
     """At the greatest drift alone: picking the worst of several would find one by chance."""
-    known = [r for r in rows if r.drift and r.drift_effect.difference is not None]
+    controlled = _controlled(rows)
+    effects = [(r, r.drift_effect if controlled else r.tokens_per_pass_change) for r in rows]
+    known = [
+        (row, effect)
+        for row, effect in effects
+        if row.drift and row.acceptance is not None and effect.difference is not None
+    ]
     if not known:
         return None
-    if known[-1].kl == 0:
+    row, effect = known[-1]
+    if row.kl == 0:
         return "The policy did not move, so drift was not tested"
-    effect = known[-1].drift_effect
-    verb = "look" if effect.exploratory else "are"
-    claim = {-1: f"{verb} worse than", 0: "show no clear loss to", 1: f"{verb} better than"}
-    return (
-        f"After {words.count(known[-1].drift, 'update')} frozen drafts {claim[effect.side]} "
-        f"refreshed ones (acceptance {contrast_phrase(effect)})"
-    )
+    start, size = f"After {words.count(row.drift, 'update')} frozen drafts", contrast_phrase(effect)
+    if controlled:
+        verb = "look" if effect.exploratory else "are"
+        claim = {-1: f"{verb} worse than", 0: "show no clear loss to", 1: f"{verb} better than"}
+        return f"{start} {claim[effect.side]} refreshed ones (acceptance {size})"
+    verb = "seem to yield" if effect.exploratory else "yield"
+    claim = {-1: f"{verb} fewer", 0: "show no clear change in", 1: f"{verb} more"}
+    return f"{start} {claim[effect.side]} tokens a pass ({size})"
 
 
 def _words(rows: Sequence[Acceptance]) -> str:
-    drafted = [row for row in rows if row.acceptance is not None]
+    drafted = [row for row in rows if row.acceptance is not None or not row.frozen]
     if not drafted:
         return "Nothing was drafted for the drift probe, so acceptance is unknown."
     first, last = drafted[0], drafted[-1]
     text = f"The drafter is {first.drafter}. " if first.drafter else ""
-    text += "Frozen drafts" if _controlled(rows) else "Drafts, which nothing froze,"
-    text += f" are accepted at {first.acceptance:.1%} a token at drift {first.drift}"
+    if _controlled(rows):
+        text += f"Frozen drafts are accepted at {first.acceptance:.1%} a token"
+        later = f"at {last.acceptance:.1%}"
+    else:
+        text += "Frozen drafts" if first.frozen else "Drafts, which nothing froze,"
+        text += f" yield {words.fixed(first.tokens_per_pass, 2)} tokens a pass"
+        later = words.fixed(last.tokens_per_pass, 2)
+    text += f" at drift {first.drift}"
     if last is first:
         return f"{text}; with one drift there is no trend."
-    text += f" and at {last.acceptance:.1%} after {words.count(last.drift, 'update')}"
+    text += f" and {later} after {words.count(last.drift, 'update')}"
     if last.kl is not None:
         text += f" (KL {words.number(last.kl)} a token)"
     if last.refreshed_acceptance is not None:
@@ -61,28 +75,38 @@ def _answer(study: Study, rows: Sequence[Acceptance]) -> Answer | None:
 
 
 def _tables(rows: Sequence[Acceptance]) -> list[Table]:
-    pools = sorted({pool for row in rows for pool in row.by_pool})
-    pools = pools if len(pools) > 1 else []
-    drafts = "frozen" if _controlled(rows) else "acceptance"
-    columns = ["drift", "KL", drafts, "refreshed", "difference", "tokens/pass"]
-    cells = [
-        [
-            str(row.drift),
-            words.number(row.kl),
-            words.percent(row.acceptance),
-            words.percent(row.refreshed_acceptance),
-            contrast_cell(row.drift_effect),
-            words.fixed(row.tokens_per_pass, 2),
-            *(words.percent(row.by_pool.get(pool)) for pool in pools),
+    depths = {pool: depth for row in rows for pool, depth in row.depth_by_pool.items()}
+    pools = sorted(depths) if len(depths) > 1 else []
+    names = {pool: "no pool" if pool == EVERYWHERE else f"{pool} pool" for pool in pools}
+    if _controlled(rows):
+        note = "Acceptance is accepted draft tokens over those tested."
+        columns = ["frozen", "refreshed", "difference", "tokens/pass", *names.values()]
+        cells = [
+            [
+                words.percent(row.acceptance),
+                words.percent(row.refreshed_acceptance),
+                contrast_cell(row.drift_effect),
+                words.fixed(row.tokens_per_pass, 2),
+                *(words.percent(row.by_pool.get(pool)) for pool in pools),
+            ]
+            for row in rows
         ]
-        for row in rows
-    ]
-    note = (
-        "Acceptance is accepted draft tokens over those tested. Drift is in updates. In brackets, "
-        "95% intervals."
-    )
-    columns += ["no pool" if pool == EVERYWHERE else f"{pool} pool" for pool in pools]
-    return [Table(FINDING.title, columns, cells, note)]
+    else:
+        note = "Pools are in tokens a pass, which is 1 without drafts. The change is since drift 0."
+        columns = ["acceptance", "tokens/pass", "change"]
+        columns += [f"{names[pool]}, depth {depths[pool]}" for pool in pools]
+        cells = [
+            [
+                words.percent(row.acceptance),
+                words.fixed(row.tokens_per_pass, 2),
+                contrast_cell(row.tokens_per_pass_change) if row.drift else "",
+                *(words.fixed(row.tokens_per_pass_by_pool.get(pool), 2) for pool in pools),
+            ]
+            for row in rows
+        ]
+    cells = [[str(r.drift), words.number(r.kl), *c] for r, c in zip(rows, cells, strict=True)]
+    note += " Drift is in updates. In brackets, 95% intervals."
+    return [Table(FINDING.title, ["drift", "KL", *columns], cells, note)]
 
 
 FINDING = Finding("acceptance", "Acceptance against drift", _compute, _words, _tables, _answer)
