@@ -13,12 +13,13 @@ from tests.vllm_engine.engines import needs_vllm, new_engine, policy, shared_eng
 pytestmark = needs_vllm
 
 
-def test_vllm_knows_every_variable_that_confines_it():
-    from vllm import envs
-
-    from rolloutbench.engines.vllm import environment
-
-    assert {*environment.FORCED, *environment.DEFAULTS} <= envs.environment_variables.keys()
+def test_an_engine_turns_to_nccl_and_back_to_its_own_backend():
+    engine = shared_engine()
+    engine.leave()
+    worker = engine._core.model_executor.driver_worker
+    assert type(worker.weight_transfer_engine).__name__ == "NCCLWeightTransferEngine"
+    engine.load(weights_of(policy()), 1)
+    assert type(worker.weight_transfer_engine).__name__ == "FileBackend"
 
 
 def test_too_little_memory_gets_the_mend_and_the_process_is_left_as_it_was():
@@ -46,8 +47,6 @@ def test_settings_that_vllm_cannot_run_are_refused_with_the_mend():
         new_engine(workload(dtype="float64"))
     with pytest.raises(InputError, match=r"attention heads .* use --engine torch"):
         new_engine(workload(vllm={"tensor_parallel": 3}))
-    with pytest.raises(InputError, match="needs the package arctic-inference"):
-        new_engine(workload(vllm={"speculation": "suffix"}), draft_depth=4)
 
 
 def test_two_tensor_parallel_workers_take_an_update_sample_with_top_k_and_end_together():

@@ -1,4 +1,4 @@
-"""One study of `tiny` on two vLLM replicas. An engine is killed, and the command is run again."""
+"""Studies of `tiny` on two vLLM replicas."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 
 from rolloutbench.record.reader import read_run_info, read_table
-from tests.cluster.runs import killed
+from tests.cluster.runs import isolated, killed
 from tests.vllm_engine.engines import needs_vllm
 
 pytestmark = needs_vllm
@@ -44,6 +44,21 @@ def test_protocol_3_and_an_asynchronous_arm_finish_after_an_engine_was_killed(cl
         assert lags == (name == "pipeline-rl")
         # The weights move at every step, so an engine that missed one would part from the learner.
         assert (max(steps["logprob_gap_max"]) > 1e-3) == lags
+
+
+@isolated
+def test_a_sharded_learner_trains_vllm_replicas_in_ray_actors(cli, tmp_path):
+    """As on a GPU, vLLM's workers are processes that the actor starts."""
+    words = ["run", "baseline", "--engine", "vllm", "--cluster", "ray", "--ray-address", "local"]
+    words += ["--seeds", "1", "--steps", "2", "--out", tmp_path / "study"]
+    settings = [*SMALL, "train.sharded=true", "train.eval_every=0"]
+    code, _, err = cli(*words, *(word for each in settings for word in ("--set", each)))
+    assert code == 0, err
+    run = tmp_path / "study" / "baseline" / "seed-0"
+    info, steps = read_run_info(run), read_table(run, "steps").to_pydict()
+    assert (info.engine, info.cluster, len(info.devices)) == ("vllm", "ray", 2)
+    # The first update moved the weights, and the second step's responses came from them.
+    assert steps["grad_norm"][0] > 0 and steps["logprob_gap_max"][1] < 1e-3
 
 
 def test_a_drafter_that_was_asked_for_is_refused_before_the_run(cli, tmp_path):
