@@ -49,7 +49,7 @@ class WatchedScheduler(Scheduler):
         return plan
 
     def _depth(self, key: str) -> int:
-        extra = self.requests[key].sampling_params.extra_args or {}
+        extra: dict[str, int] = self.requests[key].sampling_params.extra_args or {}
         return extra.get(DEPTH, self.num_spec_tokens)
 
 
