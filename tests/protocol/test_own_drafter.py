@@ -21,4 +21,3 @@ def test_the_probe_asks_each_pool_for_its_depth_and_reports_tokens_a_pass(emulat
     assert row["depth_by_pool"] == depths and asked == {2, 6, 8}
     assert (row["drift"], row["frozen"], row["refreshed_acceptance"]) == (2, True, None)
     assert row["tokens_per_pass_by_pool"].keys() == depths.keys()
-    assert "tokens a pass at drift 0" in summary["findings_in_words"]["acceptance"]

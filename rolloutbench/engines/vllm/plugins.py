@@ -49,8 +49,8 @@ class WatchedScheduler(Scheduler):
         return plan
 
     def _depth(self, key: str) -> int:
-        extra: dict[str, int] = self.requests[key].sampling_params.extra_args or {}
-        return extra.get(DEPTH, self.num_spec_tokens)
+        extra = self.requests[key].sampling_params.extra_args or {}
+        return extra.get(DEPTH) or self.num_spec_tokens
 
 
 @dataclass
