@@ -51,7 +51,8 @@ def killed(cli, words, out, find_workers):
     ended = False
 
     def kill():
-        until(lambda: ended or any(lines(path) >= 2 for path in out.glob("*/*/journal-*.jsonl")))
+        # The evaluation before training takes a line of the journal too.
+        until(lambda: ended or any(lines(path) >= 3 for path in out.glob("*/*/journal-*.jsonl")))
         workers = find_workers()
         parents = {worker: worker.ppid() for worker in workers}
         for worker in workers[:1]:
