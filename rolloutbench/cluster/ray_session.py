@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -60,6 +61,7 @@ def session(address: str, workers: int, gpus_each: int) -> Iterator[list["RayReq
     from rolloutbench.cluster.ray_workers import RayRequest
 
     environment, host = dict(_WORKER), None
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     with tempfile.TemporaryDirectory() as home:
         try:
             if address == LOCAL:
@@ -78,6 +80,8 @@ def session(address: str, workers: int, gpus_each: int) -> Iterator[list["RayReq
                 ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise InputError(f"Ray at {address} could not be joined: {error}") from None
+        if signal.getsignal(signal.SIGTERM) is not on_sigterm:  # Ray's would end the run at once
+            signal.signal(signal.SIGTERM, on_sigterm)
         try:
             bundles = worker_groups(
                 ray.cluster_resources(), ray.available_resources(), workers, gpus_each

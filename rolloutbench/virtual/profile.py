@@ -98,7 +98,7 @@ class Profile(StrictModel):
     def lacks(self, options: RunOptions) -> list[str]:
         """The costs that such a run incurs, and that were not measured."""
         incurred = [
-            *(_HISTORY_DRAFTS if options.draft_depth is not None else ()),
+            *(_HISTORY_DRAFTS if options.draft_depths else ()),
             *(_MODEL_DRAFTS if options.draft_model is not None else ()),
         ]
         tables = self.device.values()

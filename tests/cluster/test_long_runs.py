@@ -66,6 +66,10 @@ def trains_as_if_never_interrupted(runner, job, folder, method=""):
     return info, whole, resumed
 
 
+def test_no_cluster_takes_sigterm_from_the_command(two):
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
 def test_a_resumed_run_trains_on_the_same_samples_and_keeps_the_accident_apart(two, tmp_path):
     info, _, resumed = trains_as_if_never_interrupted(*two[:2], tmp_path)
     steps = resumed["steps"]
