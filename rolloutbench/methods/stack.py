@@ -77,6 +77,7 @@ class Stack:
         self._pool_depths = pool_depths or {}
         self.methods = dict(sorted(methods.items()))
         self._voters = [judge] if judge else list(self.methods)
+        self._drafting_pools: set[str] = set()
         self._refusals = dict.fromkeys(self.methods, 0)
         self._patches = dict.fromkeys(self.methods, 0)
 
@@ -90,7 +91,14 @@ class Stack:
 
     @property
     def caveats(self) -> list[str]:
-        return [f"{name}: {each.caveat}" for name, each in self.methods.items() if each.caveat]
+        found = [f"{name}: {each.caveat}" for name, each in self.methods.items() if each.caveat]
+        pools = self._drafting_pools - {EVERYWHERE}
+        if pools and (unknown := self._pool_depths.keys() - pools - {EVERYWHERE}):
+            found.append(
+                f"rollout.draft_depths names {', '.join(sorted(unknown))}, and the pools that "
+                f"drafted are {', '.join(sorted(pools))}."
+            )
+        return found
 
     def plan(self, view: View) -> Plan:
         stated = self._merge(PlanPatch, lambda method: method.plan(view))
@@ -121,6 +129,7 @@ class Stack:
         shift = stated.pop("draft_shift", 0)
         pool = stated.setdefault("pool", EVERYWHERE)
         if draft := stated.get("draft"):
+            self._drafting_pools.add(pool)
             depth = self._pool_depths.get(pool, max(1, draft.depth + shift))
             stated["draft"] = replace(draft, depth=depth)
         return Spec(**{"size": view.group_size, **stated})
