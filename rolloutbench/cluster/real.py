@@ -36,6 +36,7 @@ class RealCluster:
         self._workers, self._crowded = range(worker_group.size), crowded
         self._calls = Calls(worker_group)
         self._clock, self.now = self._calls.clock, self._calls.clock.now
+        self.watchdog = self._calls.watchdog
         self._scoring = ThreadPoolExecutor(1)
         self._postponed: list[ports.Command] | None = None  # a list during a snapshot
         self._closed = Event()
@@ -77,7 +78,7 @@ class RealCluster:
             case ports.Update():
                 self._calls.begin(self._update(command))
             case ports.Publish():
-                self._calls.watchdog.step_ended(self.now())
+                self.watchdog.step_ended(self.now())
                 self._calls.begin(self._publish())
             case ports.Load():
                 self._calls.begin(self._load(command))
@@ -101,7 +102,7 @@ class RealCluster:
         self._keepers = learners if self._sharded or replicated else (self._lead,)  # of optimizers
         self._fixed = self._sharded or replicated
         self._published, self._overlapped = Publication(), bool(options.learners)
-        self._calls.watchdog.restart(workload.train.worker_timeout_s)
+        self.watchdog.restart(workload.train.worker_timeout_s)
         drafter = options.draft_model and self._offer_model(options.draft_model)
         first, lead = (self._call([w], Call(Worker.address))[0] for w in (learners[0], self._lead))
         team = Team(len(self.devices), learners, replicated, first, lead)
@@ -150,7 +151,6 @@ class RealCluster:
         replicas = [w for w in self._workers if not (self._direct and w in self._learners)]
         self._calls.finish(self._load(ports.Load(tuple(replicas), step)))
         self._calls.ready.extend(pending)
-        self._calls.watchdog.resumed(clock_s)
         self._clock.restart(clock_s)
 
     def respond(

@@ -21,9 +21,11 @@ class TapedCluster:
         self._cluster, self._tape, self.devices = cluster, tape, cluster.devices
         self._requests: dict[int, tuple[int, ports.Request]] = {}  # by id, each with its replica
         self._scores: dict[int, ports.Score] = {}  # by ticket
+        self._read_s = 0.0  # from the clock, last
 
     def now(self) -> float:
-        return self._tape.take(float, self._cluster.now)
+        self._read_s = self._tape.take(float, self._cluster.now)
+        return self._read_s
 
     def send(self, command: ports.Command) -> None:
         self._tape.check(command)
@@ -33,6 +35,8 @@ class TapedCluster:
             self._requests |= {each.id: (command.replica, each) for each in command.requests}
         elif isinstance(command, ports.Score):
             self._scores[command.ticket] = command
+        elif isinstance(command, ports.Publish):
+            self._cluster.watchdog.step_ended(self._read_s)
 
     def events(self) -> Iterator[ports.Event]:
         live = self._cluster.events()

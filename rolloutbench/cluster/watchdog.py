@@ -33,9 +33,6 @@ class Watchdog:
     def step_ended(self, at_s: float) -> None:
         self._longest_s, self._last_s = max(self._longest_s, at_s - self._last_s), at_s
 
-    def resumed(self, at_s: float) -> None:
-        self._longest_s, self._last_s = 0.0, at_s
-
     def patience_s(self, owed: Iterable[str]) -> float:
         known = self._longest_s and set(owed) <= set(Phase)
         return self._timeout_s or max(LEAST_S if known else UNKNOWN_S, STEPS * self._longest_s)

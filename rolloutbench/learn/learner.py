@@ -84,10 +84,10 @@ class Learner:
     def load_state(self, state: Weights) -> None:
         """After a reset."""
         copy_weights(under("weights/", state), self.weights)
-        whole = self._optimizer.state_dict()
+        whole, device = self._optimizer.state_dict(), next(iter(self.weights.values())).device
         for name, tensor in under("optimizer/", state).items():
             index, key = name.split("/")
-            whole["state"].setdefault(int(index), {})[key] = tensor.clone()
+            whole["state"].setdefault(int(index), {})[key] = tensor.to(device, copy=True)
         self._optimizer.load_state_dict(whole)
 
     def begin(self, minibatches: Sequence[Sequence[Sample]]) -> None:

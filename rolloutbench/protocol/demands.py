@@ -100,15 +100,16 @@ def _disk(study: StudyPlan, model_bytes: int) -> int:
         for job in study.missing()
     )
     each = list(map(meanwhile, study.arms))
-    return kept + (sum(each) if study.resources.takes_turns else max(each))
+    at_once = len(study.info.seeds) if study.resources.cluster == "ray" else 1
+    return kept + (sum(each) if study.resources.takes_turns else at_once * max(each))
 
 
 def _host(study: StudyPlan, arm: ArmConfig, model_bytes: int, on_gpu: bool) -> int:
     """Without activations and caches, which `rolloutbench doctor` adds for one worker."""
     workers = 1 if study.resources.virtual else len(arm.devices)
-    # With GPUs: each worker's starting weights, and one copy on its way to a file or an engine.
+    # With GPUs: each worker's starting weights, and a checkpoint on its way to the disk.
     # Without: also each learner, its gradient, its engine and shared memory; and one optimizer.
-    copies = workers + 1 if on_gpu else 5 * workers + 2
+    copies = workers + 3 if on_gpu else 5 * workers + 2
     return copies * model_bytes + (workers + 1) * _RUNTIME_BYTES
 
 

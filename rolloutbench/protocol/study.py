@@ -199,6 +199,9 @@ def _placed(request: StudyRequest, fresh: StudyPlan, folder: Path) -> StudyPlan 
     notes += [f"A damaged run is set aside and made again: {why}." for why in damaged.values()]
     study = replace(study, edited=tuple(edited), damaged=tuple(damaged), notes=tuple(notes))
     study = study.with_seeds(looks[0])
+    for job in study.jobs():  # a run comes after the one that it was modelled on
+        if job.depends_on in study.damaged:
+            study = replace(study, damaged=(*study.damaged, job.folder))
     return study.tuned(old.tuning) if old.tuning else study
 
 

@@ -5,6 +5,7 @@ that has grown large becomes one Parquet part for each table. Removing the journ
 while it exists, readers take it and pass over the parts with its number.
 """
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,9 +35,20 @@ def replace_file(path: Path, write: Callable[[Path], object]) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
         write(partial)
+        flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def flush(*paths: Path) -> None:
+    """Files or folders, to the disk, so that they also outlast a crash of the machine."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_model(path: Path, model: BaseModel) -> None:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from rolloutbench.errors import InputError, NewerFormatError
 from rolloutbench.record.native import read_run
 from rolloutbench.record.reader import pieces_from, read_run_info, read_table
@@ -35,9 +37,16 @@ def damage_of(run: Path) -> str | None:
     train = info.config["train"]
     if found.steps.count < (1 if info.budget_device_s else train["steps"]):
         return f"{run}: some of its steps are missing"
-    if found.finished and train["eval_every"] and not len(read_table(run, "evals")):
-        return f"{run}: its evaluations are missing"
+    every, last = train["eval_every"], found.steps.count
+    due = {*range(every, last, every), last} if every else set()
+    for step in sorted(due - set(read_table(run, "evals", ["step"])["step"].to_pylist())):
+        if found.finished or not _is_whole(snapshot_path(run, step)):
+            return f"{run}: step {step} has neither an evaluation nor the weights for one"
     return None
+
+
+def snapshot_path(run: Path, step: int) -> Path:
+    return (run / SNAPSHOTS / f"step-{step}.safetensors").absolute()
 
 
 def start_over(run: Path) -> None:
@@ -68,6 +77,14 @@ def lost_seconds(run: Path) -> list[float]:
         with suppress(InputError):
             seconds += read_table(attempt, "steps", ["step_s"])["step_s"].to_pylist()
     return seconds
+
+
+def _is_whole(snapshot: Path) -> bool:
+    try:
+        with safe_open(snapshot, "numpy"):
+            return True
+    except (OSError, SafetensorError):
+        return False
 
 
 def _next_place(run: Path) -> Path:

@@ -5,7 +5,6 @@ files are on the disk before it is. So a kill at any moment leaves the old check
 """
 
 import hashlib
-import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,7 +16,8 @@ from rolloutbench.errors import CheckpointError, InputError, NewerFormatError
 from rolloutbench.ports import Resumable
 from rolloutbench.record.reader import read_model
 from rolloutbench.record.schema import FORMAT_VERSION
-from rolloutbench.record.store import RunWriter, write_model
+from rolloutbench.record.store import RunWriter, flush, write_model
+from rolloutbench.run.attempts import SNAPSHOTS
 from rolloutbench.run.tape import StoredTape, read_values, write_values
 
 FOLDER = "checkpoint"
@@ -97,7 +97,7 @@ class Checkpoints:
             files=self._digests(files),
         )
         write_model(self._folder / _MANIFEST, self._last)
-        _flush(self._folder / _MANIFEST, self._folder)
+        flush(self._folder, *self._run.glob(f"{SNAPSHOTS}/*"))
         for older in set(self._folder.glob("step-*")) - {state}:
             shutil.rmtree(older)
         self._saved_at = monotonic()
@@ -121,7 +121,7 @@ class Checkpoints:
         for path in files:
             name = path.relative_to(self._run).as_posix()
             if name not in self._last.files:
-                _flush(path, path.parent)
+                flush(path, path.parent)
             digests[name] = self._last.files.get(name) or _digest(path)
         return digests
 
@@ -129,13 +129,3 @@ class Checkpoints:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _flush(*paths: Path) -> None:
-    """To the disk, so that a checkpoint also outlasts its machine."""
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

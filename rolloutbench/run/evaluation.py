@@ -1,21 +1,17 @@
 """Scores a run's snapshots on the held-out prompts, off the clock."""
 
 from collections.abc import Callable
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 
 from rolloutbench import seeds
 from rolloutbench.ports import ManagedCluster, Request
+from rolloutbench.record.reader import read_table
 from rolloutbench.record.store import RunWriter
-from rolloutbench.run.attempts import SNAPSHOTS
+from rolloutbench.run.attempts import snapshot_path
 from rolloutbench.run.job import Job
 from rolloutbench.tasks import Task
-
-
-def snapshot_path(run: Path, step: int) -> Path:
-    return (run / SNAPSHOTS / f"step-{step}.safetensors").absolute()
 
 
 class Evaluator:
@@ -29,10 +25,15 @@ class Evaluator:
     ) -> None:
         self._job, self._cluster, self._prompts = job, cluster, task.eval
         self._writer, self._on_quality = writer, on_quality
+        self._done = set(read_table(job.folder, "evals", ["step"])["step"].to_pylist())
 
     def due(self, step: int, last: bool) -> bool:
         every = self._job.arm.workload.train.eval_every
         return every > 0 and (last or step % every == 0)
+
+    def lacks(self, step: int, last: bool) -> bool:
+        """Whether it is due, and no earlier attempt has made it."""
+        return self.due(step, last) and step not in self._done
 
     def evaluate(self, step: int) -> None:
         """Adds one row to the `evals` table."""

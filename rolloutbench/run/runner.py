@@ -15,7 +15,7 @@ from rolloutbench.record.store import RunWriter
 from rolloutbench.run import attempts, checkpoints, stopping
 from rolloutbench.run.checkpoints import Checkpoint, last_checkpoint
 from rolloutbench.run.drift import DriftProbe
-from rolloutbench.run.evaluation import Evaluator, snapshot_path
+from rolloutbench.run.evaluation import Evaluator
 from rolloutbench.run.job import Job, first_info
 from rolloutbench.run.resources import Resources
 from rolloutbench.run.training import Training
@@ -79,13 +79,13 @@ class Runner:
         last = len(read_table(folder, "steps", ["step"]))
 
         def snapshot(step: int) -> Path | None:
-            return snapshot_path(folder, step) if step else None
+            return attempts.snapshot_path(folder, step) if step else None
 
         with _noting_divergence(job):
             evaluator = Evaluator(job, self._cluster, self._task, writer, self._on_quality)
-            done = read_table(folder, "evals", ["step"])["step"].to_pylist()
             for step in range(last + 1):
-                if evaluator.due(step, step == last) and step not in done:
+                stopping.check()
+                if evaluator.lacks(step, step == last):
                     evaluator.evaluate(step)
             writer.compact()
             if arm.probe_drift:
@@ -123,9 +123,7 @@ class Runner:
         self._reset(job)
         training = self._training(job, writer, last)
         lost, timed = attempts.lost_seconds(folder), not self._resources.virtual
-        doubts = [] if now.timing_reliable else now.warnings
-        if timed and now.provenance.hardware != info.provenance.hardware:
-            doubts = [*doubts, f"Steps after {last.step} ran on {now.provenance.hardware}."]
+        doubts = list(self._doubts(info, now, last.step))
         spent_s = self._startup_s + self._warmup_s + perf_counter() - start
         writer.update(
             resumed_from=[*info.resumed_from, last.step],
@@ -138,6 +136,18 @@ class Runner:
             warnings=list(dict.fromkeys([*info.warnings, *doubts])),
         )
         return training
+
+    def _doubts(self, before: RunInfo, now: RunInfo, step: int) -> Iterator[str]:
+        """Why the steps after a checkpoint may not be timed as those before it were."""
+        if self._resources.virtual:
+            return
+        yield from () if now.timing_reliable else now.warnings
+        was, new = before.provenance, now.provenance
+        changes = [f"{k} {v}" for k, v in new.versions.items() if was.versions.get(k, v) != v]
+        if changes := [new.hardware] * (new.hardware != was.hardware) + changes:
+            yield f"The steps after {step} ran on {', '.join(changes)}, and the others did not."
+        if "suffix" in (self._cluster.drafter or ""):
+            yield f"The suffix drafter lost its memory at step {step}, which slows the next steps."
 
     def _training(self, job: Job, writer: RunWriter, last: Checkpoint) -> Training:
         parts = (self._resources, self._cluster, self._task)

@@ -12,11 +12,12 @@ from rolloutbench.ports import ManagedCluster
 from rolloutbench.record.schema import HOST, Status
 from rolloutbench.record.store import RunWriter
 from rolloutbench.run import stopping
+from rolloutbench.run.attempts import snapshot_path
 from rolloutbench.run.checkpoints import Checkpoint, Checkpoints
 from rolloutbench.run.contention import Contention
 from rolloutbench.run.discards import read_discards
 from rolloutbench.run.drift import is_probed
-from rolloutbench.run.evaluation import Evaluator, snapshot_path
+from rolloutbench.run.evaluation import Evaluator
 from rolloutbench.run.job import Job
 from rolloutbench.run.resources import Resources
 from rolloutbench.tasks import Task
@@ -70,10 +71,12 @@ class Training:
         if self._step:
             start = perf_counter()
             self._checkpoints.resume(self._taped)
-            if (before_s := self._writer.info.resume_s) is not None:
-                self._writer.update(resume_s=before_s + perf_counter() - start)
-        else:
-            self._between_steps()
+            with self._cluster.paused():
+                if (before_s := self._writer.info.resume_s) is not None:
+                    self._writer.update(resume_s=before_s + perf_counter() - start)
+        if self._evaluation_due():
+            with self._cluster.paused():
+                self._evaluate()
         yield 0
         for tables in self._steps:
             spans = _by_gpu(tables["spans"], self._resources.gpus_each)
@@ -104,22 +107,32 @@ class Training:
 
     def _between_steps(self) -> None:
         step, checkpoints = self._step, self._checkpoints
-        # An engine's own drafter may remember what it has read, so its runs are evaluated last.
-        evaluate = self._evaluator.due(step, self._over) and not self._cluster.drafter
-        self._stopped = stopping.requested.is_set() and step > 0 and not self._over
-        save = step > 0 and not self._over and checkpoints.due(step, self._stopped)
-        if not (evaluate or save or checkpoints.spill_due):
+
+        def save_due() -> bool:
+            self._stopped = stopping.requested.is_set() and not self._over
+            return not self._over and checkpoints.due(step, self._stopped)
+
+        if not (save_due() or checkpoints.spill_due or self._evaluation_due()):
             return
         with self._cluster.paused():
-            if evaluate:
-                self._evaluator.evaluate(step)
-                if not (self._probed(step) or self._job.arm.workload.record.keep_snapshots):
-                    snapshot_path(self._job.folder, step).unlink(missing_ok=True)
-            if save:
+            if self._evaluation_due() and not self._stopped:  # or it is made on resuming
+                self._evaluate()
+            if save_due():
                 self._note_contention()
                 checkpoints.save(step, self._cluster.now(), self._taped, self._writer)
             elif checkpoints.spill_due:
                 checkpoints.spill()
+
+    def _evaluation_due(self) -> bool:
+        """An engine's own drafter may remember what it has read, so its runs are evaluated last."""
+        return self._evaluator.lacks(self._step, self._over) and not self._cluster.drafter
+
+    def _evaluate(self) -> None:
+        self._evaluator.evaluate(self._step)
+        # A checkpoint that came before its step's evaluation may be resumed from again.
+        needed = self._probed(self._step) or self._step in self._writer.info.resumed_from
+        if not (needed or self._job.arm.workload.record.keep_snapshots):
+            snapshot_path(self._job.folder, self._step).unlink(missing_ok=True)
 
     def _note_contention(self) -> None:
         if self._resources.cluster != "local":  # this machine's load is not what was timed

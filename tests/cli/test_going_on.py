@@ -71,6 +71,13 @@ def test_a_damaged_run_is_set_aside_and_made_again(tmp_path, cli, damage):
     assert (tmp_path / "_replaced" / "1" / "baseline" / "seed-0" / "spans").is_dir()
 
 
+def test_a_run_that_was_matched_to_a_damaged_one_is_made_again_too(tmp_path, cli):
+    command = ["run", "protocol-5", "--method", "pods", *words(tmp_path)[2:], "--clock", "virtual"]
+    assert cli(*command)[0] == 0
+    (tmp_path / "baseline" / "seed-0" / "run.json").write_text("")
+    assert "2 of 2 runs to make" in cli(*command, "--dry-run")[2]
+
+
 def test_a_study_refuses_other_weights_under_the_same_name(tmp_path, cli):
     model = shutil.copytree(load_workload("tiny").model_source, tmp_path / "model")
     flags = (tmp_path / "study", f"model={model}")

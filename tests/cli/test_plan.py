@@ -70,8 +70,8 @@ def test_gpu_hours_disk_and_host_memory_agree_with_a_hand_calculation(eight_gpus
     step_s = rollout_s + 64 * 8192 * 3.11e-5 + 0.246 + 0.123
     hours = float(re.search(r"GPU-hours: about ([\d.]+).*h100-1\.5b", out)[1])
     assert hours == pytest.approx(200 * step_s * 8 / 3600 * PARAMETERS / 1.5e9, rel=0.02)
-    # Seven float32 copies and a tape of 839 million tokens; nine copies and nine processes.
-    assert "Disk: up to 53.3 GB. Host memory: at least 60.4 GB" in out
+    # Seven float32 copies and a tape of 839 million tokens; eleven copies and nine processes.
+    assert "Disk: up to 53.3 GB. Host memory: at least 72.8 GB" in out
 
 
 def test_too_little_disk_or_memory_is_said_before_the_study(eight_gpus, cli, monkeypatch):

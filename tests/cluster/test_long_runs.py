@@ -1,5 +1,7 @@
 """Real workers under the wall clock: checkpoints, hangs, and weights that stay on the device."""
 
+import json
+import re
 import shutil
 import signal
 from contextlib import contextmanager
@@ -123,6 +125,17 @@ def test_the_stored_checkpoint_of_format_1_goes_on(two, tmp_path):
     assert finish(runner, job(tmp_path / "stored", **STORED_SETTINGS)).resumed_from == [2]
     finish(runner, job(tmp_path / "fresh", **STORED_SETTINGS))
     assert samples(record(tmp_path / "stored")) == samples(record(tmp_path / "fresh"))
+
+
+def test_a_run_that_goes_on_under_another_version_of_torch_gives_no_verdict(two, tmp_path):
+    runner, job, _ = two
+    stored = shutil.copytree(STORED, tmp_path / "stored")
+    info = json.loads((stored / "run.json").read_text())
+    info["provenance"]["versions"]["torch"] = "1.0"
+    (stored / "run.json").write_text(json.dumps(info))
+    info = finish(runner, job(stored, **STORED_SETTINGS))
+    assert not info.timing_reliable
+    assert any(re.search(r"steps after 2 ran on .*torch 2", each) for each in info.warnings)
 
 
 def test_sharded_learners_resume_and_a_frozen_one_is_named_with_its_step_and_phase(tmp_path):

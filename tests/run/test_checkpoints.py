@@ -1,6 +1,7 @@
 """Under the virtual clock, where a resumed run must equal the one that was never interrupted."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from rolloutbench.methods import registry
 from rolloutbench.record.native import read_run
 from rolloutbench.record.reader import read_table
 from rolloutbench.run import checkpoints, stopping
+from rolloutbench.run.attempts import damage_of
 from rolloutbench.run.choice import choose_resources
 from rolloutbench.run.runner import Runner
 from rolloutbench.tasks import load_task
@@ -139,8 +141,21 @@ def test_a_request_to_stop_is_met_after_the_step_and_loses_none(runner, resource
     job = job_of(resources, tmp_path, **{"train.checkpoint_every": None})
     with stopping.on_sigterm(print), pytest.raises(StoppedError):
         runner.run(job, lambda step: step == 2 and stopping.requested.set())
+    assert len(read_table(tmp_path, "evals")) == 1  # the stop did not wait for that of step 3
+    interrupt(runner, job, after=0)
     info = finish(runner, job)
-    assert (info.resumed_from, info.lost_steps) == ([3], 0)
+    assert (info.resumed_from, info.lost_steps) == ([3, 3], 0)
+    assert read_table(tmp_path, "evals")["step"].to_pylist() == [0, 3, 5]
+
+
+def test_a_trained_run_that_cannot_be_evaluated_counts_as_damaged(runner, resources, tmp_path):
+    job = job_of(resources, tmp_path, **{"train.steps": 1, "record.keep_snapshots": True})
+    list(runner.train(job))
+    shutil.rmtree(tmp_path / "evals")
+    assert damage_of(tmp_path) is None
+    snapshot = tmp_path / "snapshots" / "step-1.safetensors"
+    snapshot.write_bytes(snapshot.read_bytes()[:-1])
+    assert "step 1 has neither" in damage_of(tmp_path)
 
 
 def test_quality_is_known_as_the_run_goes_and_decides_nothing_yet(runner, resources, tmp_path):
