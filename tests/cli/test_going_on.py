@@ -15,6 +15,8 @@ from rolloutbench.config import load_workload
 from rolloutbench.record.reader import read_run_info, read_table
 from tests.cli.test_interruptions import PATIENCE_S, lines, until
 
+pytestmark = pytest.mark.slow
+
 SMALL = ["rollout.prompts_per_step=2", "rollout.group_size=2", "data.eval_limit=4"]
 
 
@@ -23,7 +25,6 @@ def words(out, *settings, steps=2, seeds=1):
     return ["run", "baseline", "--steps", str(steps), "--seeds", str(seeds), "--out", out, *flags]
 
 
-@pytest.mark.slow
 def test_sigterm_to_every_process_checkpoints_and_prints_the_command_that_goes_on(tmp_path, cli):
     (tmp_path / "my.py").write_text(
         "import os, time\ndef score(prompt, response, answer):\n"
@@ -81,12 +82,13 @@ def test_a_run_that_was_matched_to_a_damaged_one_is_made_again_too(tmp_path, cli
 def test_a_study_refuses_other_weights_under_the_same_name(tmp_path, cli):
     model = shutil.copytree(load_workload("tiny").model_source, tmp_path / "model")
     flags = (tmp_path / "study", f"model={model}")
-    code, _, err = cli(*words(*flags), "--clock", "virtual")
+    clock = ("--clock", "virtual", "--profile", "tiny")
+    code, _, err = cli(*words(*flags), *clock)
     assert code == 0 and "baseline, seed 0, quality " in err
     digest = read_run_info(tmp_path / "study" / "baseline" / "seed-0").provenance.model_digest
     weights = {name: each.clone() for name, each in load_file(model / "model.safetensors").items()}
     weights["model.norm.weight"][0] += 0.5
     save_file(weights, model / "model.safetensors", {"format": "pt"})
-    code, _, err = cli(*words(*flags, seeds=2), "--clock", "virtual")
+    code, _, err = cli(*words(*flags, seeds=2), *clock)
     assert code == 2 and "have changed" in err and digest in err
     assert not (tmp_path / "study" / "baseline" / "seed-1").exists()

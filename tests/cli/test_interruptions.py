@@ -13,6 +13,8 @@ import pytest
 
 from rolloutbench.record.reader import read_table
 
+pytestmark = pytest.mark.slow
+
 STEPS = 40
 PATIENCE_S = 180
 

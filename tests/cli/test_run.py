@@ -29,6 +29,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_main_job_writes_four_arms_and_its_reports(study):
     summary = json.loads((study / "summary.json").read_text())
     assert (summary["protocol"], summary["mode"]) == ("protocol-3", "measured")
@@ -48,12 +49,14 @@ def test_the_main_job_writes_four_arms_and_its_reports(study):
     assert not list(study.rglob("*.safetensors"))
 
 
+@pytest.mark.slow
 def test_the_arms_took_turns_and_the_report_says_so(study):
     summary = json.loads((study / "summary.json").read_text())
     assert summary["timing"]["took_turns"] == list(summary["arms"])[1:]
     assert "took turns step by step" in (study / "report.md").read_text()
 
 
+@pytest.mark.slow
 def test_acceptance_is_measured_at_every_doubling_on_fresh_streams(study):
     rows = json.loads((study / "summary.json").read_text())["findings"]["acceptance"]
     assert [row["drift"] for row in rows] == [0, 1, 2, 4]
@@ -66,6 +69,7 @@ def test_acceptance_is_measured_at_every_doubling_on_fresh_streams(study):
     assert (depths["tail"], depths["bulk"]) == (5, 3)
 
 
+@pytest.mark.slow
 def test_a_finished_study_is_not_run_again(study, cli):
     before = contents(study / "baseline")
     code, _, err = cli(*MAIN_JOB, "--out", study)
@@ -73,6 +77,7 @@ def test_a_finished_study_is_not_run_again(study, cli):
     assert "0 of 4 runs" in err
 
 
+@pytest.mark.slow
 def test_other_settings_are_refused_and_nothing_is_overwritten(study, cli):
     before = contents(study)
     code, _, err = cli(*MAIN_JOB, "--set", "train.learning_rate=0.1", "--out", study)

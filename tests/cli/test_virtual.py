@@ -15,6 +15,7 @@ SMALL = [
 ]
 
 
+@pytest.mark.slow
 def test_a_workload_with_no_profile_calibrates_and_its_study_keeps_the_result(
     cli, tmp_path, monkeypatch
 ):

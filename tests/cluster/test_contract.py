@@ -18,6 +18,8 @@ from rolloutbench.tasks import load_task
 from rolloutbench.workers import hardware
 from tests.cluster.runs import SMALL, isolated, samples, train
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def task():

@@ -13,6 +13,8 @@ from rolloutbench.workers import hardware
 from rolloutbench.workers.calls import Failure
 from tests.cluster.runs import SMALL, samples, train
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def worker_group():

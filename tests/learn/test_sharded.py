@@ -17,6 +17,8 @@ from rolloutbench.learn.learner import Learner
 from rolloutbench.learn.sharded import ShardedLearner
 from tests.learn.ranks import CASES, SHARES, history, setting
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):

@@ -44,7 +44,12 @@ CHANGE_THE_RECORD = {
 }
 SAVE_MEMORY = {"train.micro_batch_tokens": 77, "train.gradient_checkpointing": True}
 REFUSED = {"train.sharded": True, "train.target_quality": 0.5}
-TESTED_APART = {"train.lora_alpha", "train.checkpoint_every", "train.worker_timeout_s"}
+TESTED_APART = {
+    "rollout.draft_depths",
+    "train.lora_alpha",
+    "train.checkpoint_every",
+    "train.worker_timeout_s",
+}
 
 
 def protocol(folder, arms):

@@ -103,6 +103,7 @@ def test_a_run_that_breaks_gives_no_verdict(write):
         check_claims(write('method = "mine.py:Broken"'))
 
 
+@pytest.mark.slow
 def test_a_broken_method_fails_the_projects_own_claim(cli, tmp_path, monkeypatch):
     claims = (Path(__file__).parents[2] / "results" / "claims.toml").read_text().split("[[claim]]")
     (claim,) = (each for each in claims if 'method = "april"' in each)

@@ -4,6 +4,8 @@ import pytest
 
 from rolloutbench.analysis.contrasts import Contrast
 
+pytestmark = pytest.mark.slow
+
 LONGER = {"rollout.max_new_tokens": 8, "data.eval_limit": 4}
 
 

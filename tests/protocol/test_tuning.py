@@ -131,6 +131,7 @@ FAIR = {
 }
 
 
+@pytest.mark.slow
 def test_fair_tunes_every_arm_and_finds_a_wasteful_method_costlier(emulate, tmp_path, cli):
     settings = FAIR | {RATE: 0, f"tune.{RATE}": [0, 0.01]}
     summary = emulate("fair", "Waste", "--seeds", 3, steps=8, settings=settings)
