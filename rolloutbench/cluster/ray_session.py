@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import socket
 import tempfile
@@ -67,6 +68,8 @@ def session(address: str, workers: int, gpus_each: int) -> Iterator[list["RayReq
             if address == LOCAL:
                 # Without this file in its home, a head asks cloud metadata addresses where it is.
                 (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
+                # Ray would keep its token in that home, where this process's next head finds none.
+                os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())
                 environment["HOME"], host = str(Path.home()), "127.0.0.1"
                 with _home(home):
                     ray.init(

@@ -48,6 +48,13 @@ def two(request):
         yield opened
 
 
+@pytest.fixture
+def here(two):
+    if not two[2].worker_group.same_host:
+        pytest.skip("nothing in it depends on where the workers run")
+    return two
+
+
 def forget(cluster, arm):
     """Leaves the workers as new ones would be, with nothing of a run that was abandoned."""
     cluster._scoring.submit(int).result()
@@ -96,8 +103,8 @@ def test_responses_under_way_at_a_checkpoint_keep_every_token(two, tmp_path, met
     assert [row["step"] for row in tables["evals"]] == [0, 3, 6]
 
 
-def test_a_quantized_engine_is_quantized_again_after_an_evaluation(two, tmp_path):
-    runner, job, _ = two
+def test_a_quantized_engine_is_quantized_again_after_an_evaluation(here, tmp_path):
+    runner, job, _ = here
     for every in (1, 0):
         finish(
             runner, job(tmp_path / f"{every}", "quantized-rollout", **{"train.eval_every": every})
@@ -119,16 +126,16 @@ def test_learners_that_sum_gradients_between_devices_train_as_a_lead_and_its_hel
     assert finish(runner, job(tmp_path / "overlapped", "areal")).status == "complete"
 
 
-def test_the_stored_checkpoint_of_format_1_goes_on(two, tmp_path):
-    runner, job, _ = two
+def test_the_stored_checkpoint_of_format_1_goes_on(here, tmp_path):
+    runner, job, _ = here
     shutil.copytree(STORED, tmp_path / "stored")
     assert finish(runner, job(tmp_path / "stored", **STORED_SETTINGS)).resumed_from == [2]
     finish(runner, job(tmp_path / "fresh", **STORED_SETTINGS))
     assert samples(record(tmp_path / "stored")) == samples(record(tmp_path / "fresh"))
 
 
-def test_a_run_that_goes_on_under_another_version_of_torch_gives_no_verdict(two, tmp_path):
-    runner, job, _ = two
+def test_a_run_that_goes_on_under_another_version_of_torch_gives_no_verdict(here, tmp_path):
+    runner, job, _ = here
     stored = shutil.copytree(STORED, tmp_path / "stored")
     info = json.loads((stored / "run.json").read_text())
     info["provenance"]["versions"]["torch"] = "1.0"
