@@ -68,6 +68,9 @@ class TrainConfig(StrictModel):
     checkpoint_every: Annotated[int, Field(ge=0)] | None = Field(default=None, exclude=True)
     worker_timeout_s: Positive | None = Field(default=None, exclude=True)
 
+    def evaluates(self, step: int, last: bool) -> bool:
+        return self.eval_every > 0 and (last or step % self.eval_every == 0)
+
 
 _OWN_KEYS = {
     "method": "vllm.speculation",

@@ -80,9 +80,8 @@ def _disk(study: StudyPlan, model_bytes: int) -> int:
 
     def snapshots(arm: ArmConfig, evaluated: bool) -> int:
         train = arm.workload.train
-        every = train.eval_every if evaluated else 0
         steps = range(1, train.steps + 1)
-        saved = {s for s in steps if every and (s % every == 0 or s == train.steps)}
+        saved = {s for s in steps if evaluated and train.evaluates(s, s == train.steps)}
         return len(saved | {s for s in steps if arm.probe_drift and is_probed(s)})
 
     def meanwhile(arm: ArmConfig) -> int:

@@ -92,7 +92,7 @@ class DriftProbe:
         seen = self._generate("history", drift, [None] * len(self._subjects))
         drafts = []
         for subject, chunks in zip(self._subjects, seen, strict=True):
-            rewards = sampler.score(self._cluster, [(subject.prompt, c.tokens) for c in chunks])
+            rewards = self._cluster.score([(subject.prompt, c.tokens) for c in chunks])
             rollouts = [
                 Rollout(i, c.tokens, c.logprobs, c.versions, c.finish, rewards[i])
                 for i, c in enumerate(chunks)

@@ -27,13 +27,9 @@ class Evaluator:
         self._writer, self._on_quality = writer, on_quality
         self._done = set(read_table(job.folder, "evals", ["step"])["step"].to_pylist())
 
-    def due(self, step: int, last: bool) -> bool:
-        every = self._job.arm.workload.train.eval_every
-        return every > 0 and (last or step % every == 0)
-
     def lacks(self, step: int, last: bool) -> bool:
         """Whether it is due, and no earlier attempt has made it."""
-        return self.due(step, last) and step not in self._done
+        return self._job.arm.workload.train.evaluates(step, last) and step not in self._done
 
     def evaluate(self, step: int) -> None:
         """Adds one row to the `evals` table."""

@@ -1,19 +1,15 @@
-"""Generates and scores outside training."""
+"""Generates after training, on every replica."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from rolloutbench.ports import (
     Chunk,
-    Cluster,
     Generate,
     Generated,
     ManagedCluster,
     Request,
-    Score,
-    Scored,
 )
-from rolloutbench.types import Prompt, Tokens
 
 
 def generate(cluster: ManagedCluster, groups: Sequence[Sequence[Request]]) -> dict[int, Chunk]:
@@ -30,10 +26,3 @@ def generate(cluster: ManagedCluster, groups: Sequence[Sequence[Request]]) -> di
         assert isinstance(event, Generated)
         chunks.update((chunk.request_id, chunk) for chunk in event.chunks)
     return chunks
-
-
-def score(cluster: Cluster, responses: Sequence[tuple[Prompt, Tokens]]) -> tuple[float, ...]:
-    cluster.send(Score(0, tuple(responses)))
-    event = next(cluster.events())
-    assert isinstance(event, Scored)
-    return event.rewards

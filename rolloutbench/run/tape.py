@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import pyarrow as pa
 from pydantic import TypeAdapter
@@ -16,8 +16,6 @@ from pydantic_core import to_json
 
 from rolloutbench import ports
 from rolloutbench.errors import CheckpointError
-
-Value = TypeVar("Value")
 
 _KINDS: dict[bytes, TypeAdapter[Any]] = {
     kind.__name__.encode(): TypeAdapter(kind)
@@ -36,7 +34,7 @@ class StoredTape:
         self._earlier = chain.from_iterable(map(read_values, files))
         self.new: list[object] = []  # encoded later, off the clock
 
-    def take(self, kind: Any, make: Callable[[], Value]) -> Value:
+    def take(self, kind: Any, make: Callable[[], ports.Value]) -> ports.Value:
         if not self.replaying:
             self.new.append(value := make())
             return value

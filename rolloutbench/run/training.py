@@ -99,7 +99,7 @@ class Training:
 
     def _snapshot(self, step: int, last: bool) -> Path | None:
         self._over = last
-        wanted = self._evaluator.due(step, last) or self._probed(step)
+        wanted = self._job.arm.workload.train.evaluates(step, last) or self._probed(step)
         return snapshot_path(self._job.folder, step) if wanted else None
 
     def _probed(self, step: int) -> bool:
