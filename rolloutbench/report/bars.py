@@ -101,6 +101,8 @@ def gain_chart(study: Study, name: GainName, cost: str) -> Chart | None:
     axes.set(xlim=(-reach, reach), xlabel=f"gain {cost}")
     name_rows(axes, [_arm_label(arm) for arm in gains])
     caption = f"Gain {cost}, with 95% intervals, on a log scale. Right of the line is cheaper."
+    if any(gain.ratio and not (gain.low or gain.high) for gain in gains.values()):
+        caption += " A dot with no bar has no interval, so it shows no gain or loss."
     return Chart(f"gain-{name}".replace("_", "-"), caption, figure)
 
 
